@@ -1,0 +1,33 @@
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+CARGO := --manifest-path clients/Cargo.toml
+
+.PHONY: setup demo test lint load clean
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet 'uv>=0.13,<0.14'
+
+setup: $(UV)
+	$(UV) sync --locked --python .tools/bin/python
+
+demo: setup
+	$(BIN)/pqmatrix-loadtest demo
+
+load: setup
+	$(BIN)/pqmatrix-loadtest run
+
+test: setup
+	cargo test $(CARGO) --release --locked
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	cargo fmt $(CARGO) --check
+	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy $(CARGO) --release --locked --all-targets --all-features -- -D warnings
+
+clean:
+	rm -rf .tools .venv clients/target

@@ -1,0 +1,99 @@
+//! The Python face of the core; `_core.pyi` describes it.
+//!
+//! State comes in and goes out as encrypted blobs, so Python holds no secret and a failed call has
+//! nothing to undo. Batch calls release the GIL and give `None` for an item that a peer spoiled.
+
+mod classical;
+mod devices;
+mod pairwise;
+mod rooms;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes as Bytes;
+use pyo3::{create_exception, pymodule};
+use vodozemac::olm::{Account, AccountPickle};
+
+use crate::at_rest;
+use crate::device::Identity;
+use crate::error::{Error, Result};
+
+create_exception!(pqmatrix._core, CryptoError, PyValueError);
+create_exception!(pqmatrix._core, DuplicateError, CryptoError);
+create_exception!(pqmatrix._core, OutOfStepError, CryptoError);
+create_exception!(pqmatrix._core, UnknownIndexError, CryptoError);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::Duplicate => DuplicateError::new_err(message),
+            Error::OutOfStep => OutOfStepError::new_err(message),
+            Error::UnknownIndex { .. } => UnknownIndexError::new_err(message),
+            _ => CryptoError::new_err(message),
+        }
+    }
+}
+
+type Blob = Vec<u8>;
+
+/// An encrypted vodozemac pickle and its key.
+type Pickle = (String, [u8; 32]);
+
+#[pyclass(frozen, module = "pqmatrix._core")]
+struct Keyring(at_rest::Keyring);
+
+impl Keyring {
+    fn account(&self, blob: &[u8]) -> Result<Account> {
+        self.0.load::<AccountPickle>(blob).map(Account::from)
+    }
+}
+
+#[pymethods]
+impl Keyring {
+    #[staticmethod]
+    fn create(user_id: &str, device_id: &str, existing_account: Option<Pickle>) -> Result<(Self, Blob)> {
+        let account = match existing_account {
+            Some((pickle, key)) => AccountPickle::from_encrypted(&pickle, &key)
+                .map_err(|_| Error::Malformed("account pickle"))?
+                .into(),
+            None => Account::new(),
+        };
+        let keyring = at_rest::Keyring::new(Identity::generate(&account, user_id, device_id)?)?;
+        let blob = keyring.save(&account.pickle())?;
+        Ok((Self(keyring), blob))
+    }
+
+    fn lock(&self, py: Python, passphrase: &str, rounds: u32) -> Result<Blob> {
+        py.detach(|| self.0.lock(passphrase, rounds))
+    }
+
+    #[staticmethod]
+    fn unlock(py: Python, locked: &[u8], passphrase: &str) -> Result<Self> {
+        py.detach(|| at_rest::Keyring::unlock(locked, passphrase).map(Self))
+    }
+
+    #[getter]
+    fn device(&self) -> Result<devices::Descriptor> {
+        self.0.identity.device().map(Into::into)
+    }
+
+    fn sign(&self, py: Python, account: &[u8], messages: Vec<Bytes>) -> Result<Vec<String>> {
+        py.detach(|| {
+            let account = self.account(account)?;
+            Ok(messages.iter().map(|message| account.sign(message).to_base64()).collect())
+        })
+    }
+}
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use super::devices::{Descriptor, PrekeyInfo, verify_prekeys, verify_signatures};
+    #[pymodule_export]
+    use super::pairwise::inspect_message;
+    #[pymodule_export]
+    use super::rooms::{StoredKey, megolm_index, sealed_session_id, wrap_prekey_id};
+    #[pymodule_export]
+    use super::{CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError};
+}
