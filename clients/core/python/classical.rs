@@ -67,16 +67,17 @@ impl Keyring {
 
     fn olm_encrypt(
         &self,
-        py: Python,
-        messages: Vec<(Bytes, String, Option<Bytes>)>,
-    ) -> Vec<Option<(Blob, usize, String)>> {
-        let encrypt = |(session, payload, key): &(Bytes, String, Option<Bytes>)| -> Result<_> {
-            let mut session = self.olm_session(session)?;
-            let key = key.as_ref().map(|blob| self.0.load_room_key(blob)).transpose()?;
-            let (message_type, body) = classical::encrypt(&mut session, payload, key.as_ref())?.to_parts();
-            Ok((self.0.save(&session.pickle())?, message_type, base64_encode(body)))
+        session: &[u8],
+        payload: &str,
+        room_key: Option<&[u8]>,
+    ) -> Result<Option<(Blob, usize, String)>> {
+        let mut session = self.olm_session(session)?;
+        let room_key = room_key.map(|blob| self.0.load_room_key(blob)).transpose()?;
+        let (message_type, body) = match classical::encrypt(&mut session, payload, room_key.as_ref()) {
+            Err(Error::NonContributory) => return Ok(None),
+            result => result?.to_parts(),
         };
-        py.detach(|| messages.iter().map(|item| encrypt(item).ok()).collect())
+        Ok(Some((self.0.save(&session.pickle())?, message_type, base64_encode(body))))
     }
 
     fn olm_decrypt(

@@ -1,0 +1,19 @@
+"""Post-quantum end-to-end encryption for Matrix, as a drop-in for `nio.AsyncClient`.
+
+The names below are the whole public interface.
+"""
+
+from ._nio.client import AsyncClient
+from ._nio.install import install
+from ._types import Blocker, Obstacle, Protection, Settings, StoreError, Unreadable
+
+__all__ = [
+    "AsyncClient",
+    "Blocker",
+    "Obstacle",
+    "Protection",
+    "Settings",
+    "StoreError",
+    "Unreadable",
+    "install",
+]

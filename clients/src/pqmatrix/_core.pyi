@@ -21,7 +21,9 @@ class Descriptor:
     ed25519: str
     curve25519: str
     pq_identity: str
-    def __new__(cls, user_id: str, device_id: str, ed25519: str, curve25519: str, pq_identity: str) -> Descriptor: ...
+    def __new__(
+        cls, user_id: str, device_id: str, ed25519: str, curve25519: str, pq_identity: str
+    ) -> Descriptor: ...
 
 @final
 class PrekeyInfo:
@@ -60,7 +62,9 @@ class Keyring:
     @property
     def device(self) -> Descriptor: ...
     def sign(self, account: _Blob, messages: Sequence[bytes]) -> list[str]: ...
-    def create_prekeys(self, account: _Blob, kind: int, suite: int, created: int, count: int) -> list[tuple[bytes, bytes, _Blob]]:
+    def create_prekeys(
+        self, account: _Blob, kind: int, suite: int, created: int, count: int
+    ) -> list[tuple[bytes, bytes, _Blob]]:
         """The id, signed public half and secret of each new prekey."""
 
     def initiate(self, verified_prekeys: Sequence[_OwnedPrekey]) -> list[tuple[bytes, _Blob] | None]: ...
@@ -86,8 +90,12 @@ class Keyring:
     def olm_initiate(self, account: _Blob, keys: Sequence[tuple[str, str]]) -> list[tuple[str, _Blob] | None]:
         """Start a session for each (identity key, one-time key)."""
 
-    def olm_encrypt(self, messages: Sequence[tuple[_Blob, str, _Blob | None]]) -> list[tuple[_Blob, int, str] | None]:
-        """Encrypt (session, payload, room key) triples to (session, message type, body)."""
+    def olm_encrypt(
+        self, session: _Blob, payload: str, room_key: _Blob | None
+    ) -> tuple[_Blob, int, str] | None:
+        """The session, message type and body; None if the peer's ratchet key is unusable."""
 
-    def olm_decrypt(self, account: _Blob, sessions: Sequence[_Blob], sender_key: str, message_type: int, body: str) -> tuple[_Blob | None, tuple[str, _Blob], str, StoredKey | None]:
+    def olm_decrypt(
+        self, account: _Blob, sessions: Sequence[_Blob], sender_key: str, message_type: int, body: str
+    ) -> tuple[_Blob | None, tuple[str, _Blob], str, StoredKey | None]:
         """The account if it changed, the session, the payload, and the room key taken out of it."""

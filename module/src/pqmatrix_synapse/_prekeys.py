@@ -27,7 +27,10 @@ def upload(txn: Transaction, caller: Address, request: KeyUpload) -> KeyCount:
             )
         if key := request.rotating_key:
             txn.run(
-                "UPDATE pqmatrix_devices SET rotating_key_id = ?, rotating_key = ? WHERE id = ?", key[_KEY_ID], key, device
+                "UPDATE pqmatrix_devices SET rotating_key_id = ?, rotating_key = ? WHERE id = ?",
+                key[_KEY_ID],
+                key,
+                device,
             )
     return _count(txn, device)
 
@@ -61,7 +64,9 @@ def claim(txn: Transaction, _: Address, request: Claim) -> Keys:
     )
     txn.run(f"DELETE FROM pqmatrix_one_time_keys WHERE device IN {marks(ids)} AND remaining = 0", *ids)
     if starved := [device for device in ids if device not in keys]:
-        keys.update(txn.run(f"SELECT id, rotating_key FROM pqmatrix_devices WHERE id IN {marks(starved)}", *starved))
+        keys.update(
+            txn.run(f"SELECT id, rotating_key FROM pqmatrix_devices WHERE id IN {marks(starved)}", *starved)
+        )
     return Keys([keys.get(devices.get(Address(*address))) for address in request.devices])
 
 
@@ -89,7 +94,14 @@ def _check(request: KeyUpload) -> None:
 
 
 def _raise_serial(txn: Transaction, device: int, serial: int) -> bool:
-    return bool(txn.run("UPDATE pqmatrix_devices SET serial = ? WHERE id = ? AND serial < ? RETURNING id", serial, device, serial))
+    return bool(
+        txn.run(
+            "UPDATE pqmatrix_devices SET serial = ? WHERE id = ? AND serial < ? RETURNING id",
+            serial,
+            device,
+            serial,
+        )
+    )
 
 
 def _count(txn: Transaction, device: int) -> KeyCount:

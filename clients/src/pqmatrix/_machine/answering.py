@@ -1,0 +1,277 @@
+"""Recovery, the answering side: who may have a key again, and from which index."""
+
+from typing import Any, NamedTuple
+
+from unpaddedbase64 import decode_base64
+
+from .._core import verify_prekeys
+from .._types import strength
+from . import limits, wire
+from .channels import Channels
+from .context import Context, logger
+from .device_lists import DeviceLists
+from .devices import Device, Devices, Trust
+from .epochs import Epochs
+from .http import Flow
+from .olm import Olm, OlmMessage
+from .outbound import Outbound
+from .policy import REQUIRED
+from .room_keys import RoomKey, RoomKeys
+from .rooms import Rooms
+from .wire import KeyKind, Subject
+
+
+class KeyRequest(NamedTuple):
+    id: int
+    subject: Subject
+    room_id: str
+    name: str
+    user_id: str
+    device_id: str
+    request_id: str
+    # These three are None for a classical request, which nothing authenticates.
+    device: int | None
+    prekey: bytes | None
+    suite: int | None
+    held: bool
+    created: int
+
+
+class Answering:
+    def __init__(
+        self,
+        context: Context,
+        devices: Devices,
+        device_lists: DeviceLists,
+        rooms: Rooms,
+        channels: Channels,
+        olm: Olm,
+        epochs: Epochs,
+        outbound: Outbound,
+        room_keys: RoomKeys,
+    ) -> None:
+        self._context = context
+        self._store = context.store
+        self._devices = devices
+        self._device_lists = device_lists
+        self._rooms = rooms
+        self._channels = channels
+        self._olm = olm
+        self._epochs = epochs
+        self._outbound = outbound
+        self._room_keys = room_keys
+
+    def receive(self, device: Device, request: wire.KeyRequest) -> None:
+        [prekey] = verify_prekeys([(device.descriptor, request.prekey)])
+        if prekey is None or prekey.kind != KeyKind.REQUEST:
+            raise ValueError("a request without a valid fresh key")
+        for subject, room_id, name in request.items:
+            self._queue(
+                subject,
+                room_id,
+                name,
+                device.user_id,
+                device.device_id,
+                name,
+                device.id,
+                prekey.encoded,
+                prekey.suite,
+            )
+
+    def receive_classical(
+        self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str
+    ) -> None:
+        if any(key.room_id == room_id and not key.confined for key in self._room_keys.by_session(session_id)):
+            self._queue(
+                Subject.SESSION, room_id, session_id, user_id, device_id, request_id, None, None, None
+            )
+
+    def cancel(self, user_id: str, device_id: str, request_id: str) -> bool:
+        """Returns whether the application had been told of the request."""
+        sql = "DELETE FROM requests WHERE (user_id, device_id, request_id) = (?, ?, ?) RETURNING held"
+        return any(self._store.column(sql, user_id, device_id, request_id))
+
+    def held(self, user_id: str, device_id: str) -> list[dict[str, Any]]:
+        return [
+            self._as_event(request)
+            for request in self._requests("held AND user_id = ? AND device_id = ?", user_id, device_id)
+        ]
+
+    def release(self, user_id: str, device_id: str, request_id: str) -> bool:
+        """Returns whether the device is verified by now, so that the request will be answered."""
+        if not any(
+            d.device_id == device_id and d.trust == Trust.VERIFIED for d in self._devices.listed([user_id])
+        ):
+            return False
+        self._store.run(
+            "UPDATE requests SET held = 0 WHERE (user_id, device_id, request_id) = (?, ?, ?)",
+            user_id,
+            device_id,
+            request_id,
+        )
+        return True
+
+    def answer(self) -> Flow[None]:
+        requests = self._requests("NOT held LIMIT 500")
+        yield from self._device_lists.refresh(request.user_id for request in requests)
+        for request in requests:
+            device = self._requester(request)
+            if device and device.is_classical and self._entitlement(device, request):
+                yield from self._olm.open_missing([device])
+            with self._store.transaction():
+                self._answer(request)
+
+    def _queue(self, subject: Subject, room_id: str, name: str, user_id: str, *rest: object) -> None:
+        if self._context.allow(f"answer {user_id}", limits.ANSWERS):
+            self._store.run(
+                "REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
+                subject,
+                room_id,
+                name,
+                user_id,
+                *rest,
+                self._context.now(),
+            )
+
+    def _requests(self, condition: str, *parameters: object) -> list[KeyRequest]:
+        return [
+            KeyRequest(*row)
+            for row in self._store.run(f"SELECT * FROM requests WHERE {condition}", *parameters)
+        ]
+
+    def _requester(self, request: KeyRequest) -> Device | None:
+        """A classical request in the name of a post-quantum device finds nobody."""
+        for device in self._devices.listed([request.user_id]):
+            is_named = (
+                device.id == request.device
+                if request.device
+                else device.is_classical and device.device_id == request.device_id
+            )
+            if is_named and device.may_get_keys:
+                return device
+        return None
+
+    def _answer(self, request: KeyRequest) -> None:
+        device = self._requester(request)
+        if device and self._awaits_verification(device, request):
+            self._store.run("UPDATE requests SET held = 1 WHERE id = ?", request.id)
+            self._context.notices.append(self._as_event(request))
+            return
+        self._store.run("DELETE FROM requests WHERE id = ?", request.id)
+        if device is None:
+            logger.info(
+                "Not answering a key request from device %r of %r", request.device_id, request.user_id
+            )
+        elif device.is_classical:
+            self._answer_classical(device, request)
+        else:
+            answer = (
+                self._epoch_answer(device, request)
+                if request.subject == Subject.EPOCH
+                else self._session_answer(device, request)
+            )
+            refusal = wire.Refusal([(request.subject, request.room_id, request.name)])
+            self._channels.send([(device, answer or refusal)], self._context.min_strength)
+
+    def _key(self, request: KeyRequest) -> RoomKey | None:
+        """Our own claim to the session if there is one, and otherwise the first that we learned."""
+        keys = [key for key in self._room_keys.by_session(request.name) if key.room_id == request.room_id]
+        if request.subject != Subject.SESSION or not keys:
+            return None
+        key = next((key for key in keys if key.curve25519 == self._context.me.curve25519), keys[0])
+        return key._replace(confined=any(claim.confined for claim in keys))
+
+    def _awaits_verification(self, device: Device, request: KeyRequest) -> bool:
+        is_own = device.user_id == self._context.me.user_id
+        return (
+            is_own
+            and device.trust != Trust.VERIFIED
+            and bool(self._key(request))
+            and not self._entitlement(device, request)
+        )
+
+    def _entitlement(self, device: Device, request: KeyRequest) -> tuple[RoomKey, int] | None:
+        """The key and first index: all of it for a verified device of ours, else what its sender gave before."""
+        key = self._key(request)
+        if key is None or (
+            device.is_classical and (key.confined or self._rooms.get(key.room_id).mode >= REQUIRED)
+        ):
+            return None
+        if device.user_id == self._context.me.user_id and device.trust == Trust.VERIFIED:
+            return key, key.first_index
+        for session in self._outbound.where("session_id = ? AND room_id = ?", key.session_id, key.room_id):
+            if (index := self._outbound.first_index_for(session, device)) is not None:
+                return key, index
+        return None
+
+    def _wrap(self, secret: bytes, suite: int, device: Device, request: KeyRequest) -> bytes | None:
+        """A weaker request key would make other holders' labels untrue."""
+        floor = max(strength(suite), self._rooms.get(request.room_id).min_strength)
+        if request.prekey is None or strength(request.suite or 0) < floor:
+            return None
+        return self._context.keyring.wrap(secret, [(device.descriptor, request.prekey)])[0]
+
+    def _epoch_answer(self, device: Device, request: KeyRequest) -> wire.EpochAnswer | None:
+        try:
+            epoch = self._epochs.get(decode_base64(request.name))
+        except ValueError:
+            return None
+        if (
+            epoch is None
+            or epoch.room_id != request.room_id
+            or device.digest not in self._epochs.holders(epoch)
+        ):
+            return None
+        if not self._rooms.has_reader(self._rooms.get(epoch.room_id), device.user_id):
+            return None
+        wrap = self._wrap(epoch.secret, epoch.suite, device, request)
+        return wire.EpochAnswer(epoch.id, epoch.grant(wrap)) if wrap else None
+
+    def _session_answer(self, device: Device, request: KeyRequest) -> wire.SessionAnswer | None:
+        if not (entitlement := self._entitlement(device, request)):
+            return None
+        key, index = entitlement
+        epoch = self._epochs.draw(key.room_id, key.suite, b"")
+        if not (wrap := self._wrap(epoch.secret, key.suite, device, request)):
+            return None
+        sealed = self._context.keyring.seal(epoch.secret, key.room_id, key.secret, index)
+        return wire.SessionAnswer(epoch.id, epoch.grant(wrap), sealed, bool(key.confined), key.origin)
+
+    def _answer_classical(self, device: Device, request: KeyRequest) -> None:
+        if entitlement := self._entitlement(device, request):
+            key, index = entitlement
+            content = {
+                "algorithm": wire.MEGOLM,
+                "room_id": key.room_id,
+                "session_id": key.session_id,
+                "session_key": "",
+                "sender_key": key.curve25519,
+                "sender_claimed_ed25519_key": key.ed25519,
+                "forwarding_curve25519_key_chain": [],
+            }
+            self._olm.send(
+                [
+                    OlmMessage(
+                        device,
+                        "m.forwarded_room_key",
+                        content,
+                        self._context.keyring.advance_key(key.secret, index),
+                    )
+                ]
+            )
+
+    def _as_event(self, request: KeyRequest) -> dict[str, Any]:
+        key = self._key(request)
+        body = {
+            "algorithm": wire.MEGOLM,
+            "room_id": request.room_id,
+            "session_id": request.name,
+            "sender_key": key.curve25519 if key else "",
+        }
+        content = {
+            "action": "request",
+            "request_id": request.request_id,
+            "requesting_device_id": request.device_id,
+            "body": body,
+        }
+        return {"type": "m.room_key_request", "sender": request.user_id, "content": content}

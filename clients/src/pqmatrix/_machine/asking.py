@@ -1,0 +1,180 @@
+"""Recovery, the asking side: requests for what we are missing, and the answers to them.
+
+Each request to a post-quantum device carries a fresh KEM key, and answers are sealed to it, so that
+someone with an old copy of our store cannot read them.
+"""
+
+from collections import defaultdict
+
+from unpaddedbase64 import decode_base64
+
+from .._core import StoredKey
+from . import limits, wire
+from .channels import Channels
+from .context import Context
+from .device_lists import DeviceLists
+from .devices import Device, Devices, Listing, Trust
+from .http import Flow
+from .olm import Olm, OlmMessage
+from .outbox import Outbox
+from .prekeys import Prekeys
+from .room_keys import Label, RoomKeys
+from .unsealer import Unsealer, origin_of
+from .wants import Want, Wants
+from .wire import Origin, Subject
+
+
+class Asking:
+    def __init__(
+        self,
+        context: Context,
+        devices: Devices,
+        device_lists: DeviceLists,
+        prekeys: Prekeys,
+        channels: Channels,
+        olm: Olm,
+        outbox: Outbox,
+        wants: Wants,
+        unsealer: Unsealer,
+        room_keys: RoomKeys,
+    ) -> None:
+        self._context = context
+        self._store = context.store
+        self._devices = devices
+        self._device_lists = device_lists
+        self._prekeys = prekeys
+        self._channels = channels
+        self._olm = olm
+        self._outbox = outbox
+        self._wants = wants
+        self._unsealer = unsealer
+        self._room_keys = room_keys
+
+    def ask(self) -> Flow[None]:
+        due = self._wants.due()
+        if not due:
+            return
+        unknown = {want.user_id for want in due if not self._source_devices(want)}
+        self._device_lists.mark_stale(
+            user for user in unknown if self._context.allow(f"query {user}", limits.REQUESTS)
+        )
+        yield from self._device_lists.refresh({self._context.me.user_id, *(want.user_id for want in due)})
+        own = [
+            device
+            for device in self._devices.listed([self._context.me.user_id])
+            if device.trust == Trust.VERIFIED
+        ]
+        plan: defaultdict[Device, list[Want]] = defaultdict(list)
+        for want in due:
+            for device in {*self._source_devices(want), *(own if want.subject == Subject.SESSION else [])}:
+                plan[device].append(want)
+        asked = set()
+        for device, wants in plan.items():
+            wants = sorted(wants, key=lambda want: -want.subject)[: limits.ASKS_PER_REQUEST]
+            if self._context.allow(f"ask {device.id}", limits.REQUESTS):
+                asked.update(wants)
+                yield from (self._ask_post_quantum if device.is_post_quantum else self._ask_classical)(
+                    device, wants
+                )
+        # What did not fit a request stays due; what has nobody to ask waits like any other try.
+        planned = {want for wants in plan.values() for want in wants}
+        with self._store.transaction():
+            for want in asked | (set(due) - planned):
+                self._wants.postpone(want)
+
+    def _source_devices(self, want: Want) -> list[Device]:
+        return [
+            device
+            for device in self._devices.listed([want.user_id])
+            if want.device_hint in ("", device.device_id, device.curve25519, device.digest.hex())
+            and (device.is_post_quantum or device.is_classical)
+            and device.trust != Trust.BLACKLISTED
+        ]
+
+    def _ask_post_quantum(self, device: Device, wants: list[Want]) -> Flow[None]:
+        floor = self._context.min_strength
+        broken = [want for want in wants if want.subject == Subject.CHANNEL]
+        missing = [
+            (want.subject, want.room_id, want.name) for want in wants if want.subject != Subject.CHANNEL
+        ]
+        # Silence after a request may mean that the device cannot read our channel.
+        is_suspect = broken or any(want.tries for want in wants) or not self._channels.best(device, floor)
+        if is_suspect and self._context.allow(f"handshake {device.id}", limits.HANDSHAKES):
+            yield from self._channels.open([device], floor, set())
+        if not self._channels.best(device, floor):
+            return
+        with self._store.transaction():
+            if broken:
+                self._channels.send(
+                    [(device, wire.Repair([decode_base64(want.name) for want in broken]))], floor
+                )
+                self._wants.remove(broken)
+            if missing:
+                self._channels.send(
+                    [(device, wire.KeyRequest(self._prekeys.create_for_request(), missing))], floor
+                )
+
+    def _ask_classical(self, device: Device, wants: list[Want]) -> Flow[None]:
+        wedged = [want for want in wants if want.subject == Subject.CHANNEL]
+        if wedged and self._context.allow(f"unwedge {device.id}", limits.OLM_UNWEDGINGS):
+            yield from self._olm.open([device])
+            with self._store.transaction():
+                device = self._devices.get(device.id)
+                if device.may_get_keys and self._olm.send([OlmMessage(device, "m.dummy", {})]):
+                    self._wants.remove(wedged)
+        requests = [
+            {
+                "action": "request",
+                "request_id": want.name,
+                "requesting_device_id": self._context.me.device_id,
+                "body": {
+                    "algorithm": wire.MEGOLM,
+                    "room_id": want.room_id,
+                    "session_id": want.name,
+                    "sender_key": self._sender_key(want),
+                },
+            }
+            for want in wants
+            if want.subject == Subject.SESSION and not want.pq_only
+        ]
+        with self._store.transaction():
+            self._outbox.add("m.room_key_request", [(device, request) for request in requests])
+
+    def _sender_key(self, want: Want) -> str:
+        """Stock clients look a session up by it."""
+        devices = self._devices.where(
+            "user_id = ? AND device_id = ? ORDER BY id DESC", want.user_id, want.device_hint
+        )
+        return devices[0].curve25519 if devices else want.device_hint
+
+    def receive_answer(self, device: Device, answer: wire.SessionAnswer) -> None:
+        if secret := self._unsealer.unwrap(answer.epoch_id, answer.grant):
+            header = wire.decode_header(answer.grant.header)
+            key = self._context.keyring.unseal(secret, header.room_id, device.descriptor, answer.sealed)
+            label = Label(header.suite, confined=True) if answer.post_quantum else Label()
+            self.receive_forward(device, header.room_id, answer.origin, key, label)
+
+    def receive_forward(
+        self, device: Device, room_id: str, origin: Origin, key: StoredKey, label: Label
+    ) -> None:
+        """Take a key that we asked for, from the session's own device or from a verified one of ours."""
+        wants = self._wants.find(Subject.SESSION, room_id, key.session_id)
+        wants = [want for want in wants if origin.user_id in (want.user_id, "")]
+        is_first_hand = origin == origin_of(device)
+        is_trusted = (
+            device.user_id == self._context.me.user_id
+            and device.trust == Trust.VERIFIED
+            and device.listing == Listing.LISTED
+        )
+        if not wants or not (is_first_hand or is_trusted):
+            raise ValueError("a forwarded key that we did not ask this device for")
+        if self._room_keys.add(room_id, origin, key, label, second_hand=not is_first_hand):
+            self._room_keys.announce("m.forwarded_room_key", room_id, key.session_id, origin_of(device))
+        elif is_first_hand:
+            self._wants.close(wants)
+
+    def receive_refusal(self, device: Device, refusal: wire.Refusal) -> None:
+        for item in refusal.items:
+            self._wants.close(
+                [want for want in self._wants.find(*item) if device in self._source_devices(want)]
+            )

@@ -1,0 +1,28 @@
+"""Keeps the store bounded. Room keys, pins and policies are kept for ever; the rest expires."""
+
+from . import limits
+from .context import Context
+
+_PENDING = ("inbox", "sealed_keys", "waiting", "wants", "requests", "withheld_received")
+
+
+def clean_up(context: Context) -> None:
+    store, now = context.store, context.now()
+    pending_since = now - limits.PENDING_LIFETIME
+    with store.transaction():
+        for table in _PENDING:
+            store.run(f"DELETE FROM {table} WHERE created < ?", pending_since)
+            store.run(
+                f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                limits.MAX_PENDING_ROWS,
+            )
+        # An epoch outlives the keys that were sealed under it and may still be on their way.
+        for table in ("epochs", "rekeys"):
+            store.run(f"DELETE FROM {table} WHERE created < ?", pending_since - limits.EPOCH_LIFETIME)
+        store.run(
+            "DELETE FROM epochs WHERE id IN (SELECT id FROM epochs WHERE NOT vouched ORDER BY created DESC LIMIT -1 OFFSET ?)",
+            limits.MAX_PENDING_ROWS,
+        )
+        store.run("DELETE FROM outbound WHERE created < ?", now - limits.SHARE_LIFETIME)
+        store.run("DELETE FROM counters WHERE abs(? - since) > ?", now, limits.DAY)
+        store.scrub_after_commit()

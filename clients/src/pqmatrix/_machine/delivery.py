@@ -1,0 +1,183 @@
+"""Gets each Megolm key to the devices that are owed it. A device that cannot be reached stays owed."""
+
+from collections.abc import Sequence
+
+from .._types import strength
+from . import limits, wire
+from .channels import Channels
+from .context import Context
+from .devices import Device, Devices
+from .epochs import Epoch, Epochs
+from .http import Flow, batches
+from .module_api import ModuleApi
+from .olm import Olm, OlmMessage
+from .outbound import Outbound, Session
+from .peer_keys import PeerKeys
+from .policy import REQUIRED
+from .prekeys import Prekeys
+from .room_keys import RoomKeys
+from .rooms import Rooms
+
+
+class Delivery:
+    def __init__(
+        self,
+        context: Context,
+        devices: Devices,
+        rooms: Rooms,
+        module: ModuleApi,
+        prekeys: Prekeys,
+        peer_keys: PeerKeys,
+        channels: Channels,
+        olm: Olm,
+        epochs: Epochs,
+        outbound: Outbound,
+        room_keys: RoomKeys,
+    ) -> None:
+        self._context = context
+        self._store = context.store
+        self._devices = devices
+        self._rooms = rooms
+        self._module = module
+        self._prekeys = prekeys
+        self._peer_keys = peer_keys
+        self._channels = channels
+        self._olm = olm
+        self._epochs = epochs
+        self._outbound = outbound
+        self._room_keys = room_keys
+
+    def is_due(self, session: Session) -> bool:
+        return bool(self._owed(session))
+
+    def deliver_all(self) -> Flow[None]:
+        refreshed: set[int] = set()
+        for session in self._outbound.where("id IN (SELECT session FROM shares WHERE owed)"):
+            yield from self.deliver(session, refreshed)
+
+    def deliver(self, session: Session, refreshed: set[int]) -> Flow[None]:
+        """Put the key messages in the outbox."""
+        owed = self._owed(session)
+        for batch in batches([device for device in owed if device.is_post_quantum], limits.MODULE_BATCH):
+            yield from self._deliver_post_quantum(session, batch, refreshed)
+        for batch in batches([device for device in owed if device.is_classical]):
+            yield from self._deliver_classical(session, batch)
+
+    def owe_again(self, device: Device, channel_id: bytes) -> None:
+        """The device could not read what we sent through this channel."""
+        lost = self._store.run(
+            "SELECT id, epoch FROM outbound CROSS JOIN shares ON session = id WHERE device = ? AND channel = ? ORDER BY id DESC LIMIT ?",
+            *(device.id, channel_id, limits.SHARES_PER_REPAIR),
+        )
+        for session, epoch_id in lost:
+            self._store.run("UPDATE shares SET owed = 1 WHERE session = ? AND device = ?", session, device.id)
+            self._epochs.doubt_holder(epoch_id, device)
+
+    def _owed(self, session: Session) -> list[Device]:
+        owed = self._devices.where("id IN (SELECT device FROM shares WHERE session = ? AND owed)", session.id)
+        return [
+            device
+            for device in owed
+            if device.may_get_keys
+            and (device.is_post_quantum or self._rooms.get(session.room_id).mode < REQUIRED)
+            and not self._context.is_backing_off(f"reach {device.id}")
+        ]
+
+    def _deliver_post_quantum(
+        self, session: Session, devices: Sequence[Device], refreshed: set[int]
+    ) -> Flow[None]:
+        epoch = self._epochs.get(session.epoch_id)
+        key = self._room_keys.find(session.room_id, session.session_id, self._context.me.user_id)
+        if not (epoch and key):
+            self._store.run("UPDATE shares SET owed = 0 WHERE session = ?", session.id)
+            return
+        min_strength = self._rooms.get(session.room_id).min_strength
+        yield from self._channels.open_missing(devices, min_strength, refreshed)
+        lacking = self._epochs.lacking_psk(epoch, devices)
+        grants = yield from self._grant(epoch, lacking, min_strength, refreshed)
+        ungranted = {device.id for device in lacking} - grants.keys()
+        is_rekey = epoch.ours and self._epochs.is_rekey(epoch.room_id, epoch.id)
+        rekey = self._prekeys.rotating_date if is_rekey else None
+        indices = dict(
+            self._store.run("SELECT device, first_index FROM shares WHERE session = ? AND owed", session.id)
+        )
+        seal = self._context.keyring.seal
+        sealed = {
+            index: seal(epoch.secret, session.room_id, key.secret, index) for index in set(indices.values())
+        }
+        messages = [
+            (
+                device,
+                wire.RoomKey(
+                    session.room_id,
+                    epoch.id,
+                    sealed[indices[device.id]],
+                    bool(session.post_quantum),
+                    grants.get(device.id),
+                    rekey,
+                ),
+            )
+            for device in devices
+            if device.id not in ungranted
+        ]
+        with self._store.transaction():
+            used = self._channels.send(messages, min_strength)
+            self._epochs.add_holders(epoch, [device for device in lacking if device.id in used])
+            self._settle(session, devices, dict(used))
+
+    def _grant(
+        self, epoch: Epoch, devices: list[Device], min_strength: int, refreshed: set[int]
+    ) -> Flow[dict[int, wire.Grant | None]]:
+        """Wrap the PSK for each device. The grant is None where the module took the wrap."""
+        yield from self._peer_keys.refresh_rotating(devices, refreshed)
+        floor = max(min_strength, strength(epoch.suite))
+        keys = [
+            (d, key) for d in devices if (key := self._peer_keys.rotating(d)) and strength(key.suite) >= floor
+        ]
+        results = self._context.keyring.wrap(
+            epoch.secret, [(device.descriptor, key.encoded) for device, key in keys]
+        )
+        wraps = [(device, key, wrap) for (device, key), wrap in zip(keys, results, strict=True) if wrap]
+        grants: dict[int, wire.Grant | None] = {device.id: epoch.grant(wrap) for device, _, wrap in wraps}
+        local = [
+            (device, wrap)
+            for device, key, wrap in wraps
+            if key.via_module and self._module.serves(device.user_id)
+        ]
+        if local:
+            is_first_upload = epoch.ours and not self._epochs.has_granted(epoch)
+            # They hold the PSK from the moment of the upload, even if we never get to tell them.
+            self._epochs.add_holders(epoch, [device for device, _ in local], has_psk=False)
+            entries = [(device.user_id, device.device_id, wrap) for device, wrap in local]
+            taken = yield from self._module.deposit(
+                epoch.id, epoch.header, epoch.roster if is_first_upload else None, entries
+            )
+            grants |= {local[position][0].id: None for position in taken}
+        return grants
+
+    def _deliver_classical(self, session: Session, devices: Sequence[Device]) -> Flow[None]:
+        yield from self._olm.open_missing(devices)
+        # The policy or a pin may have changed during the claim.
+        still_owed = {device.id for device in self._owed(session)}
+        keys = dict(
+            self._store.run("SELECT device, secret FROM shares WHERE session = ? AND owed", session.id)
+        )
+        content = {
+            "algorithm": wire.MEGOLM,
+            "room_id": session.room_id,
+            "session_id": session.session_id,
+            "session_key": "",
+        }
+        with self._store.transaction():
+            sent = self._olm.send(
+                [OlmMessage(d, "m.room_key", content, keys[d.id]) for d in devices if d.id in still_owed]
+            )
+            self._settle(session, devices, dict.fromkeys(sent))
+
+    def _settle(self, session: Session, tried: Sequence[Device], sent: dict[int, bytes | None]) -> None:
+        self._store.run_many(
+            "UPDATE shares SET owed = 0, secret = NULL, channel = ? WHERE session = ? AND device = ?",
+            ((channel_id, session.id, device) for device, channel_id in sent.items()),
+        )
+        for device in tried:
+            self._context.record_attempt(f"reach {device.id}", failed=device.id not in sent)

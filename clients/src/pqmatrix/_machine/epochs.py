@@ -1,0 +1,182 @@
+"""A room's pre-shared keys: who holds each, and which one a sender may use."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .._types import SUITES, strength
+from . import limits, wire
+from .context import Context
+from .devices import Device
+from .http import Flow
+from .module_api import ModuleApi
+from .rooms import Room
+
+
+class Epoch(NamedTuple):
+    id: bytes
+    room_id: str
+    suite: int
+    started: int
+    created: int
+    ours: bool
+    vouched: bool
+    retired: bool
+    header: bytes
+    secret: bytes
+    roster_hash: bytes
+    roster: bytes | None
+
+    def grant(self, wrap: bytes) -> wire.Grant:
+        is_small = 0 < len(self.roster or b"") <= limits.INLINE_ROSTER_DEVICES * wire.DIGEST_LENGTH
+        return wire.Grant(self.header, wrap, self.roster if is_small else None)
+
+
+class Epochs:
+    def __init__(self, context: Context, module: ModuleApi) -> None:
+        self._context = context
+        self._store = context.store
+        self._module = module
+
+    def get(self, epoch_id: bytes) -> Epoch | None:
+        rows = self._store.run("SELECT * FROM epochs WHERE id = ?", epoch_id)
+        return Epoch(*rows[0]) if rows else None
+
+    def draw(self, room_id: str, suite: int, roster: bytes) -> Epoch:
+        """A new epoch of ours, not yet stored."""
+        now, roster_hash = self._context.now(), wire.roster_hash(roster)
+        header = wire.encode(wire.EpochHeader(room_id, self._context.me.digest, now, suite, roster_hash))
+        epoch_id, secret = self._context.keyring.create_epoch(header)
+        return Epoch(
+            epoch_id, room_id, suite, now, now, True, True, False, header, secret, roster_hash, roster
+        )
+
+    def create(self, room: Room, readers: Sequence[Device]) -> Epoch:
+        """A FULL rekey. Its suite is the weakest that the PSK will be wrapped under."""
+        own_suite = SUITES[self._context.settings.kem]
+        suite = min((device.suite for device in readers if device.suite), key=strength, default=own_suite)
+        if strength(suite) < room.min_strength:
+            suite = max(SUITES.values(), key=strength)
+        epoch = self.draw(room.room_id, suite, self._roster_of(readers))
+        self._insert(epoch)
+        return epoch
+
+    def add(self, epoch_id: bytes, header: bytes, secret: bytes, roster: bytes | None) -> Epoch:
+        """Store someone else's epoch, whose commitment has been checked."""
+        fields, now = wire.decode_header(header), self._context.now()
+        is_from_future = fields.created > now + limits.CLOCK_SKEW
+        started = min(fields.created, now)
+        self._insert(
+            Epoch(
+                epoch_id,
+                fields.room_id,
+                fields.suite,
+                started,
+                now,
+                False,
+                False,
+                is_from_future,
+                header,
+                secret,
+                fields.roster_hash,
+                None,
+            )
+        )
+        if roster:
+            self._set_roster(fields.room_id, roster)
+        # An epoch from before a rekey may reach us after it.
+        self._store.run(
+            """UPDATE epochs SET retired = 1 WHERE id = ? AND started < (
+                   SELECT max(started) FROM rekeys JOIN epochs ON id = epoch AND epochs.room_id = rekeys.room_id WHERE rekeys.room_id = ?)""",
+            epoch_id,
+            fields.room_id,
+        )
+        return Epoch(*self._store.run("SELECT * FROM epochs WHERE id = ?", epoch_id)[0])
+
+    def is_rekey(self, room_id: str, epoch_id: bytes) -> bool:
+        return bool(
+            self._store.run("SELECT 1 FROM rekeys WHERE room_id = ? AND epoch = ?", room_id, epoch_id)
+        )
+
+    def retire_all_but(self, room_id: str, epoch_id: bytes) -> None:
+        """An explicit rekey."""
+        self._store.run(
+            "INSERT OR IGNORE INTO rekeys VALUES (?, ?, ?)", room_id, epoch_id, self._context.now()
+        )
+        self._store.run("UPDATE epochs SET retired = 1 WHERE room_id = ? AND id != ?", room_id, epoch_id)
+
+    def add_holders(self, epoch: Epoch, devices: Iterable[Device], *, has_psk: bool = True) -> None:
+        self._store.run_many(
+            "REPLACE INTO holders VALUES (?, ?, ?)", ((epoch.id, d.digest, has_psk) for d in devices)
+        )
+
+    def has_granted(self, epoch: Epoch) -> bool:
+        return bool(self._store.run("SELECT 1 FROM holders WHERE epoch = ? AND has_psk LIMIT 1", epoch.id))
+
+    def vouch(self, epoch: Epoch, holder: Device) -> None:
+        """A pairwise message proved that its sender holds the epoch. Until then we would not send with it."""
+        self._store.run("UPDATE epochs SET vouched = 1 WHERE id = ? AND NOT vouched", epoch.id)
+        self.add_holders(epoch, [holder])
+
+    def doubt_holder(self, epoch_id: bytes, device: Device) -> None:
+        """Our wrap may have been lost. The device still counts as a holder, but is wrapped for again."""
+        self._store.run(
+            "UPDATE holders SET has_psk = 0 WHERE epoch = ? AND digest = ?", epoch_id, device.digest
+        )
+
+    def holders(self, epoch: Epoch) -> set[bytes]:
+        known = self._store.column("SELECT digest FROM holders WHERE epoch = ?", epoch.id)
+        return wire.decode_roster(epoch.roster or b"").union(known)
+
+    def lacking_psk(self, epoch: Epoch, devices: Sequence[Device]) -> list[Device]:
+        """Those whom we must wrap for. Another author has done so for its roster."""
+        if not devices:
+            return []
+        served = set(self._store.column("SELECT digest FROM holders WHERE epoch = ? AND has_psk", epoch.id))
+        if not epoch.ours:
+            served |= wire.decode_roster(epoch.roster or b"")
+        return [device for device in devices if device.digest not in served]
+
+    def fits(self, epoch: Epoch, room: Room, readers: Sequence[Device]) -> bool:
+        """As far as we know: without the roster, the answer can still turn to no."""
+        weaker = [device for device in readers if 0 < strength(device.suite) < strength(epoch.suite)]
+        return (
+            not epoch.retired
+            and self._context.elapsed(epoch.started) < limits.EPOCH_LIFETIME
+            and strength(epoch.suite) >= room.min_strength
+            and self.holders(epoch) <= {self._context.me.digest, *(device.digest for device in readers)}
+            and not self.lacking_psk(epoch, weaker)
+        )
+
+    def choose(self, room: Room, readers: Sequence[Device], without_roster: set[bytes]) -> Epoch | None:
+        """The newest epoch that fits, which is how concurrent senders come to agree. It may lack its roster."""
+        # If nobody came or went, we can work the roster out.
+        self._set_roster(room.room_id, self._roster_of(readers))
+        rows = self._store.run(
+            "SELECT * FROM epochs WHERE room_id = ? AND vouched AND NOT retired ORDER BY started DESC, id LIMIT ?",
+            room.room_id,
+            limits.EPOCH_CANDIDATES,
+        )
+        usable = (
+            epoch
+            for epoch in map(Epoch._make, rows)
+            if epoch.roster or epoch.roster_hash not in without_roster
+        )
+        return next((epoch for epoch in usable if self.fits(epoch, room, readers)), None)
+
+    def fetch_roster(self, epoch: Epoch) -> Flow[None]:
+        if self._module.is_present and (roster := (yield from self._module.roster(epoch.roster_hash))):
+            self._set_roster(epoch.room_id, roster)
+
+    def _roster_of(self, readers: Sequence[Device]) -> bytes:
+        return wire.encode_roster([self._context.me.digest, *(device.digest for device in readers)])
+
+    def _set_roster(self, room_id: str, roster: bytes) -> None:
+        self._store.run(
+            "UPDATE epochs SET roster = ? WHERE room_id = ? AND roster_hash = ? AND roster IS NULL",
+            roster,
+            room_id,
+            wire.roster_hash(roster),
+        )
+
+    def _insert(self, epoch: Epoch) -> None:
+        self._store.run("INSERT OR IGNORE INTO epochs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *epoch)

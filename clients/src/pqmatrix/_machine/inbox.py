@@ -1,0 +1,156 @@
+"""Post-quantum to-device messages: decrypts them in order, and parks those that came before their handshake."""
+
+from msgspec import Struct
+from unpaddedbase64 import decode_base64, encode_base64
+
+from .._core import DuplicateError, inspect_message
+from . import limits, wire
+from .answering import Answering
+from .asking import Asking
+from .channels import Channels
+from .context import Context, logger
+from .delivery import Delivery
+from .device_lists import DeviceLists
+from .devices import Device, Devices, Listing, Trust
+from .epochs import Epochs
+from .outbound import Outbound
+from .peer_keys import PeerKeys
+from .rooms import Rooms
+from .unsealer import Unsealer
+from .wants import Wants
+from .wire import Subject
+
+
+class _Content(Struct):
+    m: str
+
+
+class Inbox:
+    def __init__(
+        self,
+        context: Context,
+        devices: Devices,
+        device_lists: DeviceLists,
+        rooms: Rooms,
+        peer_keys: PeerKeys,
+        channels: Channels,
+        epochs: Epochs,
+        outbound: Outbound,
+        unsealer: Unsealer,
+        delivery: Delivery,
+        wants: Wants,
+        asking: Asking,
+        answering: Answering,
+    ) -> None:
+        self._context = context
+        self._store = context.store
+        self._devices = devices
+        self._device_lists = device_lists
+        self._rooms = rooms
+        self._peer_keys = peer_keys
+        self._channels = channels
+        self._epochs = epochs
+        self._outbound = outbound
+        self._unsealer = unsealer
+        self._delivery = delivery
+        self._wants = wants
+        self._asking = asking
+        self._answering = answering
+
+    def receive(self, sender: str, content: object) -> None:
+        self._open(sender, decode_base64(wire.parse(content, _Content).m))
+
+    def _open(self, sender: str, message: bytes) -> None:
+        channel_id, digest, handshake = inspect_message(message)
+        if channel := self._channels.get(channel_id):
+            device = self._devices.get(channel.device)
+            if device.user_id != sender:
+                raise ValueError("a message in another user's channel")
+            try:
+                plaintext = self._channels.decrypt(channel, message)
+            except DuplicateError:
+                return
+            if plaintext is None:
+                self._want_repair(sender, channel_id, device.digest)
+            else:
+                self._dispatch(device, plaintext)
+        elif handshake is None:
+            self._park(sender, channel_id, message)
+            self._want_repair(sender, channel_id, digest)
+        elif handshake[0].user_id != sender or handshake[0].digest == self._context.me.digest:
+            raise ValueError("a handshake in another's name")
+        elif opened := self._channels.accept(channel_id, *handshake, message):
+            if opened[0].listing != Listing.LISTED:
+                self._device_lists.mark_stale([sender])
+            self._dispatch(*opened)
+            self._unpark(sender, channel_id)
+        else:
+            self._want_repair(sender, channel_id, digest)
+
+    def _want_repair(self, sender: str, channel_id: bytes, digest: bytes) -> None:
+        if self._context.allow(f"broken {sender}", limits.ANSWERS):
+            self._wants.add(Subject.CHANNEL, "", encode_base64(channel_id), sender, digest.hex())
+
+    def _park(self, sender: str, channel_id: bytes, message: bytes) -> None:
+        if (
+            self._store.value("SELECT count(*) FROM inbox WHERE sender = ?", sender)
+            < limits.MAX_PARKED_PER_SENDER
+        ):
+            self._store.run(
+                "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?)",
+                sender,
+                channel_id,
+                message,
+                self._context.now(),
+            )
+
+    def _unpark(self, sender: str, channel_id: bytes) -> None:
+        self._wants.remove(self._wants.find(Subject.CHANNEL, "", encode_base64(channel_id)))
+        parked = self._store.run(
+            "DELETE FROM inbox WHERE sender = ? AND channel = ? RETURNING id, message", sender, channel_id
+        )
+        for _, message in sorted(parked):
+            with self._context.skipping_bad_input("a parked message", sender):
+                self._open(sender, message)
+
+    def _dispatch(self, device: Device, plaintext: bytes) -> None:
+        """The ratchet has moved on, and stays so even if the payload is of no use."""
+        with self._context.skipping_bad_input("a pairwise payload", device.user_id):
+            match payload := wire.decode_payload(plaintext):
+                case wire.RoomKey():
+                    self._unsealer.receive_key(device, payload)
+                    if payload.rekey is not None:
+                        self._follow_rekey(device, payload.room_id, payload.epoch_id, payload.rekey)
+                case wire.KeyRequest():
+                    self._answering.receive(device, payload)
+                case wire.EpochAnswer():
+                    self._unsealer.receive_grant(payload.epoch_id, payload.grant)
+                case wire.SessionAnswer():
+                    self._asking.receive_answer(device, payload)
+                case wire.Refusal():
+                    self._asking.receive_refusal(device, payload)
+                case wire.Repair():
+                    self._repair(device, payload.channels)
+
+    def _follow_rekey(self, author: Device, room_id: str, epoch_id: bytes, rotating_date: int) -> None:
+        self._peer_keys.demand_rotating_key_from(author, rotating_date)
+        room = self._rooms.get(room_id)
+        is_outsider = room.loaded and not self._rooms.has_reader(room, author.user_id)
+        if is_outsider or author.trust == Trust.BLACKLISTED or self._epochs.is_rekey(room_id, epoch_id):
+            return
+        # Only a rekey that ends a session of ours costs anything, so a backlog of them does not use up the limit.
+        session = self._outbound.live(room_id)
+        if session and session.epoch_id != epoch_id:
+            if not self._context.allow(f"rekey {room_id} {author.id}", limits.REKEYS):
+                logger.warning("Ignoring a rekey of %r: %r announces too many", room_id, author.user_id)
+                return
+            self._outbound.end(room_id)
+        self._epochs.retire_all_but(room_id, epoch_id)
+
+    def _repair(self, device: Device, channel_ids: list[bytes]) -> None:
+        for channel_id in channel_ids:
+            self._channels.mark_broken(device, channel_id)
+        if self._context.allow(f"repair {device.id}", limits.REPAIRS):
+            self._wants.hasten(device.user_id)
+            for channel_id in channel_ids:
+                self._delivery.owe_again(device, channel_id)

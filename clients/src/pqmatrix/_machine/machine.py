@@ -1,0 +1,248 @@
+"""Puts the parts together, and offers the operations that a client needs."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .._core import Keyring
+from .._types import Blocker, Settings
+from . import limits
+from .answering import Answering
+from .asking import Asking
+from .channels import Channels
+from .classical_inbox import ClassicalInbox
+from .clean_up import clean_up
+from .context import Context, lock_keyring, logger, open_keyring
+from .delivery import Delivery
+from .device_lists import DeviceLists
+from .devices import Device, Devices, Listing
+from .epochs import Epochs
+from .http import Flow, RequestFailed
+from .inbox import Inbox
+from .legacy import Legacy
+from .module_api import ModuleApi
+from .olm import Olm
+from .outbound import Outbound, Session
+from .outbox import Outbox
+from .peer_keys import PeerKeys
+from .policy import REQUIRED
+from .prekeys import Prekeys
+from .publisher import Publisher
+from .room_keys import RoomKeys
+from .rooms import Rooms
+from .sender import Sender
+from .store import Store
+from .sync import SyncReader
+from .timeline import Timeline
+from .unsealer import Unsealer
+from .wants import Wants
+
+
+class Machine:
+    """One device's keys.
+
+    A driver runs one flow at a time, except `fetch_ciphertexts`, which may run beside another. Plain
+    methods may be called whenever a flow is waiting for a response. For each sync it calls
+    `sync.apply`, `fetch_ciphertexts`, `timeline.decrypt` for the events, `finish_sync`, and `upkeep`.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.store = context.store
+        self.module = module = ModuleApi(context)
+        self.devices = devices = Devices(context)
+        self.device_lists = lists = DeviceLists(context, devices)
+        self.rooms = rooms = Rooms(context, lists)
+        self.prekeys = prekeys = Prekeys(context)
+        self.publisher = Publisher(context, prekeys, module)
+        self.outbound = outbound = Outbound(context)
+        self.outbox = outbox = Outbox(context, outbound)
+        peer_keys = PeerKeys(context, module)
+        self.channels = channels = Channels(context, devices, prekeys, self.publisher, peer_keys, outbox)
+        self.olm = olm = Olm(context, outbox)
+        self.wants = wants = Wants(context)
+        self.room_keys = keys = RoomKeys(context, rooms, wants)
+        self.timeline = Timeline(context, devices, rooms, keys, wants)
+        self.epochs = epochs = Epochs(context, module)
+        self._unsealer = unsealer = Unsealer(context, devices, prekeys, module, epochs, keys, wants)
+        self._delivery = delivery = Delivery(
+            context, devices, rooms, module, prekeys, peer_keys, channels, olm, epochs, outbound, keys
+        )
+        self.sender = Sender(
+            context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox
+        )
+        self._asking = asking = Asking(
+            context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys
+        )
+        self.answering = answering = Answering(
+            context, devices, lists, rooms, channels, olm, epochs, outbound, keys
+        )
+        inbox = Inbox(
+            context,
+            devices,
+            lists,
+            rooms,
+            peer_keys,
+            channels,
+            epochs,
+            outbound,
+            unsealer,
+            delivery,
+            wants,
+            asking,
+            answering,
+        )
+        classical = ClassicalInbox(context, devices, olm, outbound, keys, wants, asking, answering)
+        self.sync = SyncReader(
+            context, lists, rooms, self.publisher.stock, outbound, self.timeline, inbox, classical
+        )
+        self._cleaned_up: int | None = None
+
+    @classmethod
+    def open(
+        cls,
+        path: Path | None,
+        user_id: str,
+        device_id: str,
+        pickle_key: str,
+        settings: Settings,
+        *,
+        clock: Callable[[], float] = time.time,
+        read_legacy: Callable[[], Legacy | None] = lambda: None,
+    ) -> "Machine":
+        """Open the store, or make it. A new one takes over what `read_legacy` finds, all or nothing."""
+        store = Store(path)
+        try:
+            if keyring := open_keyring(store, user_id, device_id, pickle_key):
+                return cls(Context(store, keyring, keyring.device, settings, clock))
+            legacy = read_legacy()
+            keyring, account = Keyring.create(user_id, device_id, legacy.account if legacy else None)
+            machine = cls(Context(store, keyring, keyring.device, settings, clock))
+            with store.transaction():
+                # The server may still hold keys from a lost store of this device id.
+                store.set(
+                    keyring=lock_keyring(keyring, pickle_key),
+                    account=account,
+                    withdraw_stock=True,
+                    withdraw_olm=not legacy,
+                )
+                store.set(created=0 if legacy else machine.context.now())
+                if legacy:
+                    machine._take_over(legacy)
+            return machine
+        except BaseException:
+            store.close()
+            raise
+
+    def _take_over(self, legacy: Legacy) -> None:
+        for identity, display_name, trust, deleted in legacy.devices:
+            self.store.run(
+                "UPDATE devices SET display_name = ?, trust = ?, listing = ? WHERE id = ?",
+                *(
+                    display_name,
+                    trust,
+                    Listing.REMOVED if deleted else Listing.LISTED,
+                    self.devices.remember(identity).id,
+                ),
+            )
+        for curve25519, pickle in legacy.olm_sessions:
+            self.olm.save(curve25519, *self.context.keyring.olm_import(pickle))
+        for entry in legacy.room_keys:
+            self.room_keys.import_entry(entry, second_hand=bool(entry["forwarding_curve25519_key_chain"]))
+        for room_id in legacy.encrypted_rooms:
+            self.rooms.latch(room_id, {})
+        self.store.set(sync_token=legacy.sync_token)
+
+    def finish_sync(self, token: str) -> None:
+        """Call once the application has seen the sync's events. A restart resumes from here."""
+        with self.store.transaction(durable=False):
+            self.store.set(sync_token=token, handled_events=None)
+
+    def fetch_ciphertexts(self) -> Flow[None]:
+        if self._unsealer.is_mailbox_due:
+            yield from self._try("mailbox", self._unsealer.drain_mailbox())
+
+    def upkeep(self) -> Flow[None]:
+        """Do whatever is due. A failure is logged and tried again later."""
+        if self.publisher.is_due:
+            yield from self._try("publishing", self.publisher.publish())
+        yield from self.fetch_ciphertexts()
+        yield from self._try("answering", self.answering.answer())
+        yield from self._try("asking", self._asking.ask())
+        yield from self._try("delivery", self._delivery.deliver_all())
+        yield from self._try("outbox", self.outbox.flush())
+        if self.sync.is_drained and (
+            self._cleaned_up is None or self.context.elapsed(self._cleaned_up) >= limits.CLEAN_UP_PERIOD
+        ):
+            yield from self._try("clean-up", self._clean_up())
+
+    def share(self, room_id: str, *, ignore_unverified: bool, rekey: bool = False) -> Flow[Session]:
+        """Make sure that the room's readers have the key of the next message."""
+        yield from self.rooms.needs_encryption(room_id)
+        self.rooms.check_encrypted(room_id)
+        if self.publisher.is_due:
+            yield from self._try("publishing", self.publisher.publish())
+        if not self.publisher.stock.has_published_identity:
+            yield from self.publisher.publish()
+        return (yield from self.sender.prepare(room_id, ignore_unverified=ignore_unverified, rekey=rekey))
+
+    def encrypt(
+        self, room_id: str, event_type: str, content: dict[str, Any], *, ignore_unverified: bool
+    ) -> Flow[tuple[str, dict[str, Any]]]:
+        """The type and content to send. They are unchanged only if the room is known to be unencrypted."""
+        if not (yield from self.rooms.needs_encryption(room_id)):
+            return event_type, content
+        # As in other clients: all that a reaction says is in its relation, which the server must see.
+        room = self.rooms.get(room_id)
+        if event_type == "m.reaction" and room.loaded and room.mode < REQUIRED:
+            return event_type, content
+        session = yield from self.share(room_id, ignore_unverified=ignore_unverified)
+        return "m.room.encrypted", self.sender.encrypt(session, event_type, content)
+
+    def rekey(self, room_id: str, *, ignore_unverified: bool) -> Flow[Session]:
+        """A FULL rekey that also retires every other sender's epochs and sessions."""
+        limit = f"rekey {room_id}"
+        if wait := self.context.retry_after(limit, limits.REKEYS):
+            raise RequestFailed(
+                f"A room can be rekeyed {limits.REKEYS.times} times an hour", 429, "M_LIMIT_EXCEEDED", wait
+            )
+        session = yield from self.share(room_id, ignore_unverified=ignore_unverified, rekey=True)
+        self.context.allow(limit, limits.REKEYS)
+        return session
+
+    def blockers(self, room_id: str) -> Flow[list[Blocker]]:
+        yield from self.rooms.needs_encryption(room_id)
+        self.rooms.check_encrypted(room_id)
+        return (yield from self.sender.blockers(room_id))
+
+    def open_sessions(self, devices: list[Device]) -> Flow[None]:
+        yield from self.channels.open_missing(
+            [d for d in devices if d.is_post_quantum], self.context.min_strength, set()
+        )
+        yield from self.olm.open_missing([d for d in devices if d.is_classical])
+
+    def request_key(self, room_id: str, event: dict[str, Any]) -> Flow[None]:
+        self.timeline.request_key(room_id, event)
+        yield from self._asking.ask()
+        yield from self.outbox.flush()
+
+    def _clean_up(self) -> Flow[None]:
+        self.prekeys.retire_expired()
+        if self.prekeys.has_outlived_secrets():
+            is_empty = not self.module.is_present or (yield from self._unsealer.drain_mailbox())
+            if is_empty and self.sync.is_drained:
+                self.prekeys.delete_outlived_secrets()
+        clean_up(self.context)
+        self._cleaned_up = self.context.now()
+
+    def _try(self, name: str, flow: Flow[object]) -> Flow[None]:
+        if self.context.is_backing_off(name):
+            return
+        try:
+            yield from flow
+        except RequestFailed as error:
+            logger.warning("%s will be tried again: %s", name.capitalize(), error)
+            self.context.record_attempt(name, failed=True)
+        else:
+            self.context.record_attempt(name, failed=False)

@@ -1,0 +1,154 @@
+"""The client side of the Synapse module's endpoints."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from . import limits, wire
+from .context import Context, logger
+from .http import Flow, Request, RequestFailed, call
+
+T = TypeVar("T")
+PREFIX = "/_matrix/org.pqmatrix/v1/"
+
+
+class _Capabilities(Struct):
+    versions: list[int]
+    features: list[str]
+
+
+class KeyCount(Struct):
+    serial: wire.Time
+    one_time_keys: wire.Time
+    rotating_key_id: bytes | None
+
+
+class _Keys(Struct):
+    keys: list[bytes | bool | None]
+
+
+class _Refused(Struct):
+    refused: list[int]
+
+
+class Ciphertext(Struct):
+    id: bytes
+    epoch_id: bytes
+    header: bytes
+    wrap: bytes
+
+
+class Mailbox(Struct):
+    ciphertexts: list[Ciphertext]
+    more: bool
+
+
+class _Roster(Struct):
+    roster: bytes | None
+
+
+class _Empty(Struct):
+    pass
+
+
+def server_of(user_id: str) -> str:
+    return user_id.partition(":")[2]
+
+
+class ModuleApi:
+    """Its requests are never repeated by the driver: the stock route is the answer to a failing module."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._checked: int | None = None
+
+    @property
+    def is_present(self) -> bool:
+        return bool(self._context.store.get("module_present"))
+
+    @property
+    def is_check_due(self) -> bool:
+        context = self._context
+        is_old = self._checked is None or context.elapsed(self._checked) >= limits.MODULE_CHECK_PERIOD
+        return is_old and not context.is_backing_off("discovery")
+
+    def serves(self, user_id: str) -> bool:
+        return server_of(user_id) == server_of(self._context.me.user_id) and self.is_present
+
+    def discover(self) -> Flow[None]:
+        """An outage says nothing about the module, so it changes nothing."""
+        try:
+            found = yield from call("GET", PREFIX + "capabilities", None, _Capabilities, may_repeat=False)
+            is_present = 1 in found.versions
+        except RequestFailed as error:
+            if error.status in (0, 429) or error.status >= 500:
+                logger.warning("Could not look for the pqmatrix module: %s", error)
+                self._context.record_attempt("discovery", failed=True)
+                return
+            is_present = False
+        self._checked = self._context.now()
+        self._context.record_attempt("discovery", failed=False)
+        self._context.store.set(module_present=is_present)
+
+    def count(self) -> Flow[KeyCount]:
+        return self._call("keys/count", None, KeyCount)
+
+    def upload(self, serial: int, one_time_keys: list[bytes], rotating_key: bytes | None) -> Flow[KeyCount]:
+        return self._call(
+            "keys/upload",
+            {"serial": serial, "one_time_keys": one_time_keys, "rotating_key": rotating_key},
+            KeyCount,
+        )
+
+    def retire(self, through: int) -> Flow[KeyCount]:
+        return self._call("keys/retire", {"through": through}, KeyCount)
+
+    def keys(self, endpoint: str, devices: Sequence[tuple[object, ...]]) -> Flow[list[bytes | bool | None]]:
+        """Call `keys/claim` or `keys/rotating`. A failure reads as "no keys here"."""
+        try:
+            answer = yield from self._call(endpoint, {"devices": devices}, _Keys)
+            if len(answer.keys) == len(devices):
+                return answer.keys
+        except RequestFailed as error:
+            logger.warning("Using the stock route: %s", error)
+        return [None] * len(devices)
+
+    def deposit(
+        self, epoch_id: bytes, header: bytes, roster: bytes | None, wraps: Sequence[tuple[str, str, bytes]]
+    ) -> Flow[set[int]]:
+        """Returns the positions of the wraps that the module took."""
+        body = {"epoch_id": epoch_id, "header": header, "roster": roster, "wraps": wraps}
+        try:
+            answer = yield from self._call("ciphertexts/upload", body, _Refused)
+        except RequestFailed as error:
+            logger.warning("Using the stock route: %s", error)
+            return set()
+        return set(range(len(wraps))) - set(answer.refused)
+
+    def mailbox(self) -> Flow[Mailbox]:
+        return self._call("ciphertexts/fetch", None, Mailbox)
+
+    def acknowledge(self, ids: list[bytes]) -> Flow[None]:
+        yield from self._call("ciphertexts/ack", {"ids": ids}, _Empty)
+
+    def roster(self, roster_hash: bytes) -> Flow[bytes | None]:
+        try:
+            return (yield from self._call("rosters/fetch", {"hash": roster_hash}, _Roster)).roster
+        except RequestFailed as error:
+            logger.warning("Going without a roster: %s", error)
+            return None
+
+    def _call(self, endpoint: str, body: object, shape: type[T]) -> Flow[T]:
+        method, encoded = ("GET", None) if body is None else ("POST", wire.encode(body))
+        request = Request(method, PREFIX + endpoint, encoded, "application/msgpack", may_repeat=False)
+        response = yield request
+        if response.status == 404:
+            self._checked = None
+        if response.status != 200:
+            raise RequestFailed.of(request, response)
+        try:
+            return msgspec.msgpack.decode(response.body, type=shape)
+        except wire.MALFORMED as error:
+            raise RequestFailed(f"{request.path} gave a malformed answer: {error}") from error

@@ -1,0 +1,151 @@
+"""Classical Olm sessions. Nothing is ever sent through them to a device that is known to be post-quantum."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from .._core import StoredKey
+from . import limits, wire
+from .context import Context
+from .devices import Device
+from .http import Flow, batches
+from .outbox import Outbox
+from .peer_keys import claim_stock
+from .signatures import is_signed
+
+
+class _Ciphertext(Struct):
+    type: wire.Time
+    body: str
+
+
+class OlmContent(Struct):
+    algorithm: str
+    sender_key: wire.Name
+    ciphertext: dict[str, _Ciphertext]
+
+
+class _SigningKey(Struct):
+    ed25519: wire.Name
+
+
+class OlmPayload(Struct):
+    type: str
+    content: dict[str, Any]
+    sender: str
+    keys: _SigningKey
+    recipient: str
+    recipient_keys: _SigningKey
+
+
+class OlmMessage(NamedTuple):
+    device: Device
+    type: str
+    content: dict[str, Any]
+    # Takes the place of the content's empty `session_key`, inside the core.
+    room_key: bytes | None = None
+
+
+class Olm:
+    def __init__(self, context: Context, outbox: Outbox) -> None:
+        self._context = context
+        self._store = context.store
+        self._outbox = outbox
+
+    def has_session(self, device: Device) -> bool:
+        return bool(self._sessions(device.curve25519))
+
+    def open_missing(self, devices: Sequence[Device]) -> Flow[None]:
+        return self.open([device for device in devices if not self.has_session(device)])
+
+    def open(self, devices: Sequence[Device]) -> Flow[None]:
+        for batch in batches(devices):
+            claimed = yield from claim_stock(
+                [(d.user_id, d.device_id) for d in batch], wire.OLM_KEY_ALGORITHM
+            )
+            keys = [
+                (device.curve25519, key["key"])
+                for device, key in zip(batch, claimed, strict=True)
+                if isinstance(key, dict)
+                and isinstance(key.get("key"), str)
+                and is_signed(key, device.user_id, device.device_id, device.ed25519)
+            ]
+            sessions = self._context.keyring.olm_initiate(self._store.get("account"), keys)
+            with self._store.transaction(durable=False):
+                for (curve25519, _), session in zip(keys, sessions, strict=True):
+                    if session:
+                        self.save(curve25519, *session)
+
+    def send(self, messages: Sequence[OlmMessage]) -> set[int]:
+        """Queue the messages for which there is a session. Returns their devices."""
+        me, contents = self._context.me, []
+        with self._store.transaction():
+            # One at a time, since two devices can claim the same Curve25519 key and so share a session.
+            for device, event_type, content, room_key in messages:
+                if not device.is_classical:
+                    raise AssertionError("classical Olm to a post-quantum device")
+                if not (sessions := self._sessions(device.curve25519)):
+                    continue
+                payload = {
+                    "type": event_type,
+                    "content": content,
+                    "sender": me.user_id,
+                    "sender_device": me.device_id,
+                    "keys": {"ed25519": me.ed25519},
+                    "recipient": device.user_id,
+                    "recipient_keys": {"ed25519": device.ed25519},
+                }
+                session_id, secret = sessions[0]
+                if result := self._context.keyring.olm_encrypt(secret, json.dumps(payload), room_key):
+                    self.save(device.curve25519, session_id, result[0])
+                    ciphertext = {device.curve25519: {"type": result[1], "body": result[2]}}
+                    contents.append(
+                        (
+                            device,
+                            {"algorithm": wire.OLM, "sender_key": me.curve25519, "ciphertext": ciphertext},
+                        )
+                    )
+            self._outbox.add("m.room.encrypted", contents)
+        return {device.id for device, _ in contents}
+
+    def decrypt(self, sender: str, content: OlmContent) -> tuple[OlmPayload, StoredKey | None]:
+        me = self._context.me
+        if content.algorithm != wire.OLM or me.curve25519 not in content.ciphertext:
+            raise ValueError("not an Olm message for this device")
+        message = content.ciphertext[me.curve25519]
+        sessions = [secret for _, secret in self._sessions(content.sender_key)]
+        account, session, text, key = self._context.keyring.olm_decrypt(
+            self._store.get("account"), sessions, content.sender_key, message.type, message.body
+        )
+        payload = msgspec.json.decode(text, type=OlmPayload)
+        if (payload.sender, payload.recipient, payload.recipient_keys.ed25519) != (
+            sender,
+            me.user_id,
+            me.ed25519,
+        ):
+            raise ValueError("the payload names another sender or recipient")
+        self.save(content.sender_key, *session)
+        if account:
+            self._store.set(account=account)
+            self._store.scrub_after_commit()
+        return payload, key
+
+    def save(self, curve25519: str, session_id: str, secret: bytes) -> None:
+        """The session becomes the one that is used for sending."""
+        self._store.run(
+            "REPLACE INTO olm_sessions VALUES (?, ?, (SELECT coalesce(max(turn), 0) + 1 FROM olm_sessions WHERE curve25519 = ?), ?)",
+            *(curve25519, session_id, curve25519, secret),
+        )
+        self._store.run(
+            "DELETE FROM olm_sessions WHERE rowid IN (SELECT rowid FROM olm_sessions WHERE curve25519 = ? ORDER BY turn DESC LIMIT -1 OFFSET ?)",
+            curve25519,
+            limits.SESSIONS_PER_DEVICE,
+        )
+
+    def _sessions(self, curve25519: str) -> list[tuple[Any, ...]]:
+        return self._store.run(
+            "SELECT id, secret FROM olm_sessions WHERE curve25519 = ? ORDER BY turn DESC", curve25519
+        )

@@ -1,0 +1,90 @@
+"""Our own Megolm sessions, and the record of who may read each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._core import StoredKey
+from .context import Context
+from .devices import Device
+
+
+class Session(NamedTuple):
+    id: int
+    session_id: str
+    room_id: str
+    epoch_id: bytes
+    post_quantum: bool
+    created: int
+    next_index: int
+    secret: bytes  # None once it has ended
+
+
+class Outbound:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._store = context.store
+
+    def where(self, condition: str, *parameters: object) -> list[Session]:
+        return [
+            Session(*row) for row in self._store.run(f"SELECT * FROM outbound WHERE {condition}", *parameters)
+        ]
+
+    def live(self, room_id: str) -> Session | None:
+        return next(iter(self.where("room_id = ? AND secret IS NOT NULL", room_id)), None)
+
+    def start(self, room_id: str, epoch_id: bytes, *, post_quantum: bool) -> tuple[Session, StoredKey]:
+        self.end(room_id)
+        secret, key = self._context.keyring.create_outbound()
+        [row] = self._store.run(
+            "INSERT INTO outbound (session_id, room_id, epoch, post_quantum, created, secret) VALUES (?, ?, ?, ?, ?, ?) RETURNING *",
+            *(key.session_id, room_id, epoch_id, post_quantum, self._context.now(), secret),
+        )
+        return Session(*row), key
+
+    def end(self, room_id: str) -> None:
+        self._store.run("UPDATE outbound SET secret = NULL WHERE room_id = ? AND secret IS NOT NULL", room_id)
+
+    def end_all(self) -> None:
+        self._store.run("UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL")
+
+    def end_those_shared_with(self, device: Device) -> None:
+        self._store.run(
+            """UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL
+               AND EXISTS (SELECT 1 FROM shares WHERE session = outbound.id AND device = ?)""",
+            device.id,
+        )
+
+    def encrypt(self, session: Session, plaintext: bytes) -> str:
+        """The ratchet is saved before the ciphertext exists anywhere else, so no index is used twice."""
+        secret, ciphertext = self._context.keyring.megolm_encrypt(session.secret, plaintext)
+        self._store.run(
+            "UPDATE outbound SET secret = ?, next_index = next_index + 1 WHERE id = ?", secret, session.id
+        )
+        return ciphertext
+
+    def readers(self, session: Session) -> set[int]:
+        return set(self._store.column("SELECT device FROM shares WHERE session = ?", session.id))
+
+    def served(self, session: Session) -> list[int]:
+        return self._store.column("SELECT device FROM shares WHERE session = ? AND NOT owed", session.id)
+
+    def first_index_for(self, session: Session, device: Device) -> int | None:
+        index: int | None = self._store.value(
+            "SELECT first_index FROM shares WHERE session = ? AND device = ?", session.id, device.id
+        )
+        return index
+
+    def add_readers(self, session: Session, devices: Sequence[Device]) -> None:
+        """From now on these devices are owed the key, from the current index."""
+        signed_key = None
+        if any(not device.is_post_quantum for device in devices):
+            if session.post_quantum:
+                raise AssertionError("a post-quantum session cannot have a classical reader")
+            signed_key = self._context.keyring.signed_key(session.secret)
+        self._store.run_many(
+            "INSERT INTO shares (session, device, first_index, secret) VALUES (?, ?, ?, ?)",
+            (
+                (session.id, d.id, session.next_index, None if d.is_post_quantum else signed_key)
+                for d in devices
+            ),
+        )

@@ -1,0 +1,66 @@
+"""To-device messages, saved with the state that produced them and sent in order until the server takes them."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from . import limits
+from .context import Context, logger
+from .devices import Device
+from .http import Flow, RequestFailed, call, client_path
+from .outbound import Outbound
+
+
+class Outbox:
+    def __init__(self, context: Context, outbound: Outbound) -> None:
+        self._store = context.store
+        self._outbound = outbound
+
+    def add(self, event_type: str, messages: Iterable[tuple[Device, dict[str, Any]]]) -> None:
+        requests: list[dict[tuple[str, str], dict[str, Any]]] = []
+        for device, content in messages:
+            address = (device.user_id, device.device_id)
+            # A request holds one message for each device.
+            if not requests or address in requests[-1] or len(requests[-1]) == limits.BATCH:
+                requests.append({})
+            requests[-1][address] = content
+        for request in requests:
+            nested: dict[str, dict[str, Any]] = {}
+            for (user_id, device_id), content in request.items():
+                nested.setdefault(user_id, {})[device_id] = content
+            path = client_path("sendToDevice", event_type, secrets.token_urlsafe(12))
+            self._store.run(
+                "INSERT INTO outbox (path, body) VALUES (?, ?)",
+                path,
+                msgspec.json.encode({"messages": nested}),
+            )
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._store.run("SELECT 1 FROM outbox LIMIT 1")
+
+    def flush(self) -> Flow[None]:
+        while rows := self._store.run("SELECT id, path, body, refusals FROM outbox ORDER BY id LIMIT 1"):
+            [(row_id, path, body, refusals)] = rows
+            try:
+                yield from call("PUT", path, msgspec.Raw(body), dict[str, Any])
+            except RequestFailed as error:
+                if 400 <= error.status < 500 and error.status not in (401, 408, 429):
+                    self._count_refusal(row_id, refusals + 1)
+                raise
+            # If this is lost, the request is repeated under the same transaction id.
+            with self._store.transaction(durable=False):
+                self._store.run("DELETE FROM outbox WHERE id = ?", row_id)
+
+    def _count_refusal(self, row_id: int, refusals: int) -> None:
+        """One request that the server never takes must not block all others."""
+        with self._store.transaction():
+            self._store.run("UPDATE outbox SET refusals = ? WHERE id = ?", refusals, row_id)
+            if refusals >= limits.OUTBOX_REFUSALS:
+                logger.error(
+                    "Giving up a to-device request that the server keeps refusing; room keys will be made anew"
+                )
+                self._store.run("DELETE FROM outbox WHERE id = ?", row_id)
+                self._outbound.end_all()

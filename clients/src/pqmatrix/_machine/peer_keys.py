@@ -1,0 +1,177 @@
+"""Gets other devices' prekeys, from the module where it has them and otherwise by /keys/claim."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from unpaddedbase64 import decode_base64
+
+from .._core import PrekeyInfo, verify_prekeys
+from .._types import strength
+from . import limits, wire
+from .context import Context, logger
+from .devices import Device
+from .http import Flow, batches, call, client_path
+from .module_api import ModuleApi
+from .wire import KeyKind
+
+
+class _Claimed(Struct):
+    one_time_keys: dict[str, dict[str, dict[str, Any]]]
+
+
+class PeerKey(NamedTuple):
+    """A prekey whose signature has been checked."""
+
+    encoded: bytes
+    suite: int
+    via_module: bool = False
+
+
+def claim_stock(addresses: Sequence[tuple[str, str]], algorithm: str) -> Flow[list[Any]]:
+    """The unchecked key of each device, or None."""
+    wanted: dict[str, dict[str, str]] = {}
+    for user_id, device_id in addresses:
+        wanted.setdefault(user_id, {})[device_id] = algorithm
+    if not wanted:
+        return []
+    answer = yield from call(
+        "POST", client_path("keys", "claim"), {"one_time_keys": wanted, "timeout": 10_000}, _Claimed
+    )
+    return [
+        next(iter(answer.one_time_keys.get(user, {}).get(device, {}).values()), None)
+        for user, device in addresses
+    ]
+
+
+class PeerKeys:
+    def __init__(self, context: Context, module: ModuleApi) -> None:
+        self._context = context
+        self._store = context.store
+        self._module = module
+
+    def rotating(self, device: Device) -> PeerKey | None:
+        rows = self._store.run(
+            "SELECT prekey, suite, via_module FROM rotating_keys JOIN devices ON id = device WHERE device = ? AND prekey NOT NULL",
+            device.id,
+        )
+        return PeerKey(*rows[0]) if rows else None
+
+    def demand_rotating_key_from(self, device: Device, date: int) -> None:
+        """The device says that it has a key of this date, so an older one may be in a thief's hands."""
+        self._store.run(
+            """INSERT INTO rotating_keys (device, created) VALUES (?, ?) ON CONFLICT DO UPDATE
+               SET created = excluded.created, key_id = NULL, prekey = NULL WHERE created < excluded.created""",
+            device.id,
+            min(date, self._context.now()) - 1,
+        )
+
+    def refresh_rotating(self, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
+        """Ask for the current rotating keys, except of the devices in `refreshed`, which grows."""
+        for batch in batches([device for device in devices if device.id not in refreshed]):
+            local = [device for device in batch if self._module.serves(device.user_id)]
+            settled: set[int] = set()
+            if local:
+                query = [(d.user_id, d.device_id, self._known_key_id(d)) for d in local]
+                keys = yield from self._module.keys("keys/rotating", query)
+                settled = self._accept_rotating(_verify(local, keys), via_module=True)
+                settled |= {
+                    d.id for d, key, asked in zip(local, keys, query, strict=True) if key is True and asked[2]
+                }
+            rest = [device for device in batch if device.id not in settled]
+            settled |= self._accept_rotating(
+                (yield from self._claim_stock(rest, wire.ROTATING_ALGORITHM)), via_module=False
+            )
+            self._forget_old_keys([device for device in rest if device.id not in settled])
+            refreshed.update(device.id for device in batch)
+
+    def for_handshakes(
+        self, devices: Sequence[Device], min_strength: int, refreshed: set[int]
+    ) -> Flow[list[tuple[Device, PeerKey]]]:
+        """A one-time key for each device, or else its rotating key. Devices with neither are left out."""
+        local = [device for device in devices if self._module.serves(device.user_id)]
+        claimed = []
+        if local:
+            claimed = _verify(
+                local, (yield from self._module.keys("keys/claim", [(d.user_id, d.device_id) for d in local]))
+            )
+            refreshed |= self._accept_rotating(claimed, via_module=True)
+        answered = {device.id for device, _ in claimed}
+        claimed += yield from self._claim_stock(
+            [d for d in devices if d.id not in answered], wire.ONE_TIME_ALGORITHM
+        )
+        keys: dict[int, PeerKey | None] = {
+            device.id: PeerKey(key.encoded, key.suite)
+            for device, key in claimed
+            if key.kind == KeyKind.ONE_TIME
+            and -limits.CLOCK_SKEW <= self._context.now() - key.created < limits.ONE_TIME_KEY_LIFETIME
+            and strength(key.suite) >= min_strength
+        }
+        starved = [device for device in devices if device.id not in keys]
+        yield from self.refresh_rotating(starved, refreshed)
+        keys |= {device.id: self.rotating(device) for device in starved}
+        return [
+            (device, key)
+            for device in devices
+            if (key := keys[device.id]) and strength(key.suite) >= min_strength
+        ]
+
+    def _claim_stock(
+        self, devices: Sequence[Device], algorithm: str
+    ) -> Flow[list[tuple[Device, PrekeyInfo]]]:
+        keys = yield from claim_stock([(d.user_id, d.device_id) for d in devices], algorithm)
+        return _verify(devices, [_from_base64(key) for key in keys])
+
+    def _known_key_id(self, device: Device) -> bytes | None:
+        key_id: bytes | None = self._store.value(
+            "SELECT key_id FROM rotating_keys WHERE device = ? AND via_module", device.id
+        )
+        return key_id
+
+    def _accept_rotating(self, keys: list[tuple[Device, PrekeyInfo]], *, via_module: bool) -> set[int]:
+        """Keep each key unless we know a later one, and return the devices whose key is now that."""
+        accepted = set()
+        with self._store.transaction(durable=False):
+            for device, key in keys:
+                known = self._store.run(
+                    "SELECT created, key_id FROM rotating_keys WHERE device = ?", device.id
+                )
+                date, known_id = known[0] if known else (-1, None)
+                if key.kind != KeyKind.ROTATING or (key.created <= date and key.id != known_id):
+                    continue
+                # A date in the future would shut out every key made after the owner mends its clock.
+                date = min(key.created, self._context.now())
+                self._store.run(
+                    "REPLACE INTO rotating_keys VALUES (?, ?, ?, ?, ?)",
+                    device.id,
+                    date,
+                    key.id,
+                    via_module,
+                    key.encoded,
+                )
+                self._store.run("UPDATE devices SET suite = ? WHERE id = ?", key.suite, device.id)
+                accepted.add(device.id)
+        return accepted
+
+    def _forget_old_keys(self, unanswered: list[Device]) -> None:
+        """While a server is down we go on with the key that we have, as long as its owner must keep it."""
+        oldest = self._context.now() - limits.SECRET_GRACE
+        self._store.run_many(
+            "UPDATE rotating_keys SET prekey = NULL, via_module = 0 WHERE device = ? AND created < ?",
+            ((device.id, oldest) for device in unanswered),
+        )
+
+
+def _from_base64(value: Any) -> bytes | None:
+    try:
+        return decode_base64(value) if isinstance(value, str) else None
+    except ValueError:
+        return None
+
+
+def _verify(devices: Sequence[Device], keys: Sequence[object]) -> list[tuple[Device, PrekeyInfo]]:
+    offered = [(device, key) for device, key in zip(devices, keys, strict=True) if isinstance(key, bytes)]
+    results = verify_prekeys([(device.descriptor, key) for device, key in offered])
+    if None in results:
+        logger.warning("The server gave %d prekeys that fail verification", results.count(None))
+    return [(device, result) for (device, _), result in zip(offered, results, strict=True) if result]

@@ -1,0 +1,180 @@
+"""Megolm keys that we can read with. Each is bound to a room and a sender, and has a label that never rises."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .._core import StoredKey
+from .._types import strength
+from . import wire
+from .context import Context, logger
+from .rooms import Rooms
+from .wants import Wants
+from .wire import Origin, Subject
+
+_EXPORT_MARKER = "org.pqmatrix.post_quantum"
+
+
+class Label(NamedTuple):
+    # The weakest KEM that protects the key anywhere; 0 if it is, or may be, classical.
+    suite: int = 0
+    # Whether anyone holds it to be post-quantum. If so, it never leaves by a classical path.
+    confined: bool = False
+
+
+class RoomKey(NamedTuple):
+    id: int
+    session_id: str
+    room_id: str
+    sender: str
+    curve25519: str
+    ed25519: str
+    first_index: int
+    suite: int
+    confined: bool
+    second_hand: bool
+    secret: bytes
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.sender, self.curve25519, self.ed25519)
+
+
+class RoomKeys:
+    def __init__(self, context: Context, rooms: Rooms, wants: Wants) -> None:
+        self._context = context
+        self._store = context.store
+        self._rooms = rooms
+        self._wants = wants
+
+    def by_session(self, session_id: str) -> list[RoomKey]:
+        """Every claim to the session. Another member's claim to it cannot displace its owner's."""
+        return [
+            RoomKey(*row)
+            for row in self._store.run("SELECT * FROM room_keys WHERE session_id = ?", session_id)
+        ]
+
+    def find(self, room_id: str, session_id: str, sender: str) -> RoomKey | None:
+        keys = [
+            key
+            for key in self.by_session(session_id)
+            if key.room_id == room_id and key.sender in (sender, "")
+        ]
+        return max(keys, key=lambda key: key.sender, default=None)
+
+    def add(
+        self, room_id: str, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool = False
+    ) -> bool:
+        """Returns whether we can now read more."""
+        if strength(label.suite) < self._rooms.get(room_id).min_strength:
+            label = label._replace(suite=0)
+        known = next(
+            (k for k in self.by_session(key.session_id) if k.room_id == room_id and _same_claim(k, origin)),
+            None,
+        )
+        if known is None:
+            self._store.run(
+                "INSERT INTO room_keys VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(
+                    key.session_id,
+                    room_id,
+                    origin.user_id,
+                    origin.curve25519,
+                    origin.ed25519,
+                    key.index,
+                    *label,
+                    second_hand,
+                    key.blob,
+                ),
+            )
+        elif not self._merge(known, origin, key, label, second_hand=second_hand):
+            return False
+        self._store.run(
+            "UPDATE waiting SET ready = 1 WHERE session_id = ? AND room_id = ?", key.session_id, room_id
+        )
+        wants = self._wants.find(Subject.SESSION, room_id, key.session_id)
+        self._wants.remove([want for want in wants if origin.user_id in (want.user_id, "")])
+        return True
+
+    def _merge(
+        self, known: RoomKey, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool
+    ) -> bool:
+        is_same = known.curve25519 == origin.curve25519 and self._context.keyring.keys_are_connected(
+            known.secret, key.blob
+        )
+        is_first_word = known.second_hand and not second_hand
+        if not (is_same or is_first_word):
+            logger.warning("Ignoring a second, different key for session %s", key.session_id)
+            return False
+        is_better = key.index < known.first_index or not is_same
+        # A copy from a file says nothing of how the key travelled. Any other copy can only lower the label.
+        suite = min(known.suite, label.suite, key=strength) if origin.user_id else known.suite
+        owner = origin if is_first_word else known.origin
+        self._store.run(
+            """UPDATE room_keys SET sender = ?, curve25519 = ?, ed25519 = ?, first_index = ?, suite = ?, confined = ?,
+               second_hand = ?, secret = ? WHERE id = ?""",
+            *(
+                owner.user_id,
+                owner.curve25519,
+                owner.ed25519,
+                key.index if is_better else known.first_index,
+                suite,
+            ),
+            *(known.confined or label.confined, known.second_hand and second_hand),
+            *(key.blob if is_better else known.secret, known.id),
+        )
+        return is_better
+
+    def announce(self, event_type: str, room_id: str, session_id: str, sender: Origin) -> None:
+        content = {"algorithm": wire.MEGOLM, "room_id": room_id, "session_id": session_id}
+        self._context.notices.append(
+            {
+                "type": event_type,
+                "sender": sender.user_id,
+                "sender_key": sender.curve25519,
+                "content": content,
+            }
+        )
+
+    def export(self) -> Iterator[dict[str, Any]]:
+        """In the specification's format. This is the one place where keys leave the core."""
+        for row in self._store.run("SELECT * FROM room_keys"):
+            key = RoomKey(*row)
+            yield {
+                "algorithm": wire.MEGOLM,
+                "room_id": key.room_id,
+                "session_id": key.session_id,
+                "sender_key": key.curve25519,
+                "sender_claimed_keys": {"ed25519": key.ed25519},
+                "forwarding_curve25519_key_chain": [],
+                "session_key": self._context.keyring.export_key(key.secret),
+                **({_EXPORT_MARKER: True} if key.confined else {}),
+            }
+
+    def import_entry(self, entry: Any, *, second_hand: bool = True) -> bool:
+        """Returns whether the entry was usable. Its label is classical: a file cannot prove more."""
+        match entry:
+            case {
+                "algorithm": wire.MEGOLM,
+                "room_id": room_id,
+                "sender_key": curve25519,
+                "session_key": str(exported),
+            }:
+                claimed = entry.get("sender_claimed_keys")
+                ed25519 = claimed.get("ed25519", "") if isinstance(claimed, dict) else ""
+                try:
+                    key = self._context.keyring.import_key(exported)
+                    origin = wire.parse(["", curve25519, ed25519], Origin)
+                except wire.MALFORMED:
+                    return False
+                if wire.is_name(room_id):
+                    self.add(
+                        room_id, origin, key, Label(confined=_EXPORT_MARKER in entry), second_hand=second_hand
+                    )
+                    return True
+        return False
+
+
+def _same_claim(known: RoomKey, origin: Origin) -> bool:
+    if known.sender and origin.user_id:
+        return known.sender == origin.user_id
+    return known.curve25519 == origin.curve25519

@@ -1,0 +1,199 @@
+"""Decides which Megolm session a message may use, and who is owed its key."""
+
+from typing import Any
+
+import msgspec
+
+from .._types import Blocker, Obstacle
+from . import limits, wire
+from .audience import Audience, UnverifiedDevice
+from .context import Context
+from .delivery import Delivery
+from .device_lists import DeviceLists
+from .devices import Devices, Trust
+from .epochs import Epoch, Epochs
+from .http import Flow, RequestFailed
+from .outbound import Outbound, Session
+from .outbox import Outbox
+from .peer_keys import PeerKeys
+from .policy import PolicyError
+from .room_keys import Label, RoomKeys
+from .rooms import Room, Rooms
+
+_WITHHELD_CODES = {None: "m.blacklisted", Obstacle.IDENTITY_CHANGED: "m.unverified"}
+
+
+class Sender:
+    def __init__(
+        self,
+        context: Context,
+        devices: Devices,
+        device_lists: DeviceLists,
+        rooms: Rooms,
+        peer_keys: PeerKeys,
+        epochs: Epochs,
+        outbound: Outbound,
+        room_keys: RoomKeys,
+        delivery: Delivery,
+        outbox: Outbox,
+    ) -> None:
+        self._context = context
+        self._store = context.store
+        self._devices = devices
+        self._device_lists = device_lists
+        self._rooms = rooms
+        self._peer_keys = peer_keys
+        self._epochs = epochs
+        self._outbound = outbound
+        self._room_keys = room_keys
+        self._delivery = delivery
+        self._outbox = outbox
+
+    def prepare(self, room_id: str, *, ignore_unverified: bool, rekey: bool = False) -> Flow[Session]:
+        """Return a session that exactly the room's readers hold or are owed.
+
+        A sync can change the room during any request. So after each one everything is judged again,
+        and the session is returned only from a round that made none.
+        """
+        refreshed: set[int] = set()
+        without_roster: set[bytes] = set()
+        self._end_if_worn_out(self._rooms.get(room_id))
+        is_delivered = False
+        for _ in range(limits.SEND_STEPS):
+            room = self._rooms.get(room_id)
+            if self._needs_loading(room):
+                yield from self._load(room)
+                continue
+            audience = self._trusted_audience(room, ignore_unverified)
+            session, epoch = (None, None) if rekey else self._reusable(room, audience, without_roster)
+            if epoch and not epoch.roster:
+                without_roster.add(epoch.roster_hash)
+                yield from self._epochs.fetch_roster(epoch)
+                continue
+            served = self._outbound.readers(session) if session else set()
+            newcomers = [device for device in audience.post_quantum if device.id not in served]
+            to_wrap = self._epochs.lacking_psk(epoch, newcomers) if epoch else newcomers
+            # A new session is also the moment to see whether a weak device has changed its KEM.
+            to_check = to_wrap if session else to_wrap + audience.weak
+            if any(device.id not in refreshed for device in to_check):
+                yield from self._peer_keys.refresh_rotating(to_check, refreshed)
+                continue
+            with self._store.transaction():
+                session = session or self._start_session(room, audience, epoch, rekey=rekey)
+                readers = [device for device in audience.readers if device.id not in served]
+                self._outbound.add_readers(session, readers)
+                self._withhold(session, audience)
+            rekey = False
+            if not readers and self._outbox.is_empty and (is_delivered or not self._delivery.is_due(session)):
+                return session
+            yield from self._delivery.deliver(session, refreshed)
+            yield from self._outbox.flush()
+            is_delivered = True
+        raise RequestFailed(f"The members of {room_id} kept changing while its key was being shared")
+
+    def encrypt(self, session: Session, event_type: str, content: dict[str, Any]) -> dict[str, Any]:
+        me = self._context.me
+        plaintext = msgspec.json.encode({"type": event_type, "content": content, "room_id": session.room_id})
+        encrypted = {
+            "algorithm": wire.MEGOLM,
+            "sender_key": me.curve25519,
+            "device_id": me.device_id,
+            "session_id": session.session_id,
+            "ciphertext": self._outbound.encrypt(session, plaintext),
+        }
+        if "m.relates_to" in content:
+            encrypted["m.relates_to"] = content["m.relates_to"]
+        return {**encrypted, wire.MARKER_FIELD: 1} if session.post_quantum else encrypted
+
+    def blockers(self, room_id: str) -> Flow[list[Blocker]]:
+        for _ in range(limits.SEND_STEPS):
+            if not self._needs_loading(room := self._rooms.get(room_id)):
+                break
+            yield from self._load(room)
+        audience = self._audience(room)
+        yield from self._peer_keys.refresh_rotating(
+            [d for d in audience.post_quantum if not d.suite] + audience.weak, set()
+        )
+        return self._audience(room).blockers
+
+    def _needs_loading(self, room: Room) -> bool:
+        return not room.loaded or bool(self._device_lists.stale(self._rooms.readers(room)))
+
+    def _load(self, room: Room) -> Flow[None]:
+        if room.loaded:
+            yield from self._device_lists.refresh(self._rooms.readers(room))
+        else:
+            yield from self._rooms.load(room.room_id)
+
+    def _audience(self, room: Room) -> Audience:
+        return Audience.of(room, self._devices.listed(self._rooms.readers(room)))
+
+    def _trusted_audience(self, room: Room, ignore_unverified: bool) -> Audience:
+        if room.unknown_policy:
+            raise PolicyError(
+                f"This release does not understand the policy of {room.room_id}: {room.unknown_policy}"
+            )
+        audience = self._audience(room)
+        if undecided := [device for device in audience.readers if device.trust == Trust.UNSET]:
+            if not ignore_unverified:
+                raise UnverifiedDevice(undecided[0])
+            self._devices.set_trust(undecided, Trust.IGNORED)
+        return audience
+
+    def _end_if_worn_out(self, room: Room) -> None:
+        session = self._outbound.live(room.room_id)
+        if session and (
+            session.next_index >= (room.rotation_messages or limits.ROTATION_MESSAGES)
+            or self._context.elapsed(session.created) >= (room.rotation_period or limits.ROTATION_PERIOD)
+        ):
+            self._outbound.end(room.room_id)
+
+    def _reusable(
+        self, room: Room, audience: Audience, without_roster: set[bytes]
+    ) -> tuple[Session | None, Epoch | None]:
+        if session := self._outbound.live(room.room_id):
+            epoch = self._epochs.get(session.epoch_id)
+            if (
+                epoch
+                and self._epochs.fits(epoch, room, audience.post_quantum)
+                and bool(session.post_quantum) != bool(audience.classical)
+                and self._outbound.readers(session) <= {device.id for device in audience.readers}
+            ):
+                return session, epoch
+        return None, self._epochs.choose(room, audience.post_quantum, without_roster)
+
+    def _start_session(self, room: Room, audience: Audience, epoch: Epoch | None, *, rekey: bool) -> Session:
+        epoch = epoch or self._epochs.create(room, audience.post_quantum)
+        if rekey:
+            self._epochs.retire_all_but(room.room_id, epoch.id)
+        session, key = self._outbound.start(room.room_id, epoch.id, post_quantum=not audience.classical)
+        me = self._context.me
+        label = Label(epoch.suite, confined=True) if session.post_quantum else Label()
+        self._room_keys.add(room.room_id, wire.Origin(me.user_id, me.curve25519, me.ed25519), key, label)
+        return session
+
+    def _withhold(self, session: Session, audience: Audience) -> None:
+        """Tell each excluded device once for each session."""
+        notices = []
+        # A downgraded identity shares its address with the pinned one, which may be reading.
+        reading = (
+            {(device.user_id, device.device_id) for device in audience.readers}
+            if audience.excluded
+            else set()
+        )
+        for device, obstacle in audience.excluded:
+            is_new = self._store.run(
+                "INSERT OR IGNORE INTO withheld_sent VALUES (?, ?) RETURNING 1", session.id, device.id
+            )
+            if is_new and (device.user_id, device.device_id) not in reading:
+                content = {
+                    "algorithm": wire.MEGOLM,
+                    "room_id": session.room_id,
+                    "session_id": session.session_id,
+                    "sender_key": self._context.me.curve25519,
+                    "from_device": self._context.me.device_id,
+                    "code": _WITHHELD_CODES.get(obstacle, "m.unauthorised"),
+                    "reason": f"No key was sent, because {obstacle.value if obstacle else 'the sender has blocked the device'}.",
+                }
+                notices.append((device, content))
+        self._outbox.add("m.room_key.withheld", notices)

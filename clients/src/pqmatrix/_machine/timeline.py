@@ -1,0 +1,172 @@
+"""Decrypts room events, and keeps those whose key has not arrived."""
+
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+from unpaddedbase64 import decode_base64
+
+from .._core import UnknownIndexError
+from .._types import Protection, Unreadable
+from . import limits, wire
+from .context import Context
+from .devices import Devices, Trust
+from .room_keys import RoomKey, RoomKeys
+from .rooms import Rooms
+from .wants import Wants
+from .wire import Subject
+
+_KEY_MAY_COME = (Unreadable.NO_KEY, Unreadable.WITHHELD, Unreadable.BEFORE_KEY, Unreadable.WRONG_SENDER)
+
+
+class _Content(Struct):
+    ciphertext: str
+    session_id: wire.Name
+    # The server can set these three, so they only guide a request for the key.
+    device_id: wire.Name = ""
+    sender_key: wire.Name = ""
+    marker: Any = field(default=None, name=wire.MARKER_FIELD)
+
+
+class EncryptedEvent(Struct):
+    event_id: wire.Name
+    sender: wire.Name
+    origin_server_ts: int
+    content: _Content
+
+
+class _Plaintext(Struct):
+    type: str
+    content: dict[str, Any]
+    room_id: str
+
+
+class Decrypted(NamedTuple):
+    type: str
+    content: dict[str, Any]
+    protection: Protection
+    verified: bool
+    sender_key: str
+
+
+class Timeline:
+    def __init__(
+        self, context: Context, devices: Devices, rooms: Rooms, room_keys: RoomKeys, wants: Wants
+    ) -> None:
+        self._context = context
+        self._store = context.store
+        self._devices = devices
+        self._rooms = rooms
+        self._room_keys = room_keys
+        self._wants = wants
+
+    def decrypt(self, room_id: str, source: dict[str, Any], *, wait: bool = False) -> Decrypted | Unreadable:
+        """A missing key is asked for. With `wait`, the event comes back from `late_events` once it is there."""
+        try:
+            event = wire.parse(source, EncryptedEvent)
+        except wire.MALFORMED:
+            return Unreadable.CORRUPT
+        with self._store.transaction(durable=False):
+            result = self._decrypt(room_id, event)
+            key_may_come = isinstance(result, Unreadable) and result in _KEY_MAY_COME
+            if key_may_come and self._could_be_for_us(room_id, event):
+                self._want_key(room_id, event)
+            if wait and key_may_come:
+                self._store.run(
+                    "INSERT INTO waiting VALUES (?, ?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET ready = 0",
+                    *(
+                        event.event_id,
+                        room_id,
+                        event.content.session_id,
+                        self._context.now(),
+                        json.dumps(source),
+                    ),
+                )
+        return result
+
+    def request_key(self, room_id: str, source: dict[str, Any]) -> None:
+        self._want_key(room_id, wire.parse(source, EncryptedEvent), reopen_after=0)
+
+    def late_events(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each stays on this list until `forget` is called for it, or it fails to decrypt again."""
+        rows = self._store.run("SELECT room_id, event FROM waiting WHERE ready ORDER BY rowid")
+        return [(room_id, json.loads(event)) for room_id, event in rows]
+
+    def forget(self, room_id: str, event_id: str) -> None:
+        with self._store.transaction(durable=False):
+            self._store.run("DELETE FROM waiting WHERE event_id = ? AND room_id = ?", event_id, room_id)
+
+    def _decrypt(self, room_id: str, event: EncryptedEvent) -> Decrypted | Unreadable:
+        key = self._room_keys.find(room_id, event.content.session_id, event.sender)
+        if key is None:
+            return self._why_no_key(room_id, event)
+        owners = self._devices.where("ed25519 = ? AND curve25519 = ?", key.ed25519, key.curve25519)
+        me = self._context.me
+        is_ours = (key.ed25519, key.curve25519) == (me.ed25519, me.curve25519)
+        owner_ids = {me.user_id} if is_ours else {device.user_id for device in owners}
+        # An imported key names no user, so its device has to.
+        if not key.sender and owner_ids and event.sender not in owner_ids:
+            return Unreadable.WRONG_SENDER
+        try:
+            text, _ = self._context.keyring.megolm_decrypt(key.secret, event.content.ciphertext)
+            plaintext = msgspec.json.decode(text, type=_Plaintext)
+        except UnknownIndexError:
+            return Unreadable.BEFORE_KEY
+        except wire.MALFORMED:
+            return Unreadable.CORRUPT
+        if plaintext.room_id != room_id:
+            return Unreadable.WRONG_ROOM
+        if self._is_replay(key, event):
+            return Unreadable.REPLAYED
+        latest = max(owners, key=lambda device: device.id, default=None)
+        is_trusted = is_ours or (latest is not None and latest.trust == Trust.VERIFIED)
+        verified = is_trusted and event.sender in owner_ids and not key.second_hand
+        protection = Protection.POST_QUANTUM if key.suite else Protection.CLASSICAL
+        return Decrypted(plaintext.type, plaintext.content, protection, verified, key.curve25519)
+
+    def _why_no_key(self, room_id: str, event: EncryptedEvent) -> Unreadable:
+        session_id = event.content.session_id
+        if self._store.run(
+            "SELECT 1 FROM withheld_received WHERE (session_id, room_id, sender) = (?, ?, ?)",
+            session_id,
+            room_id,
+            event.sender,
+        ):
+            return Unreadable.WITHHELD
+        claims = self._room_keys.by_session(session_id)
+        if any(key.room_id == room_id for key in claims):
+            return Unreadable.WRONG_SENDER
+        return (
+            Unreadable.WRONG_ROOM if any(key.sender == event.sender for key in claims) else Unreadable.NO_KEY
+        )
+
+    def _is_replay(self, key: RoomKey, event: EncryptedEvent) -> bool:
+        """Goes by the signature, not the index: a sender restored from a backup reuses indices in good faith."""
+        signature = decode_base64(event.content.ciphertext)[-64:]
+        ciphertext = hashlib.sha256(b"%d " % key.id + signature).digest()[:12]
+        event_hash = hashlib.sha256(event.event_id.encode()).digest()[:12]
+        self._store.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", ciphertext, event_hash)
+        return bool(
+            self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext) != event_hash
+        )
+
+    def _could_be_for_us(self, room_id: str, event: EncryptedEvent) -> bool:
+        device_since: int = self._store.get("created") - limits.CLOCK_SKEW
+        return event.origin_server_ts >= max(device_since, self._rooms.get(room_id).member_since)
+
+    def _want_key(self, room_id: str, event: EncryptedEvent, reopen_after: int = limits.DAY) -> None:
+        content = event.content
+        # If only its PSK is missing, the request for that goes first.
+        is_sealed = self._store.run("SELECT 1 FROM sealed_keys WHERE session_id = ?", content.session_id)
+        self._wants.add(
+            Subject.SESSION,
+            room_id,
+            content.session_id,
+            event.sender,
+            content.device_id or content.sender_key,
+            pq_only=content.marker is not None,
+            delay=limits.ASK_DELAYS[1] if is_sealed and reopen_after else 0,
+            reopen_after=reopen_after,
+        )

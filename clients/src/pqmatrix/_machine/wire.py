@@ -1,0 +1,142 @@
+"""Names and shapes on the wire. `docs/protocol.md` specifies them."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from . import limits
+
+T = TypeVar("T")
+
+IDENTITY_FIELD = "org.pqmatrix.identity"
+POLICY_FIELD = "org.pqmatrix.policy"
+MARKER_FIELD = "org.pqmatrix"
+MESSAGE_TYPE = "org.pqmatrix.v1"
+ONE_TIME_ALGORITHM = "org.pqmatrix.one_time.v1"
+ROTATING_ALGORITHM = "org.pqmatrix.rotating.v1"
+OLM = "m.olm.v1.curve25519-aes-sha2"
+OLM_KEY_ALGORITHM = "signed_curve25519"
+MEGOLM = "m.megolm.v1.aes-sha2"
+DIGEST_LENGTH = 8
+
+# What decoding input from others can raise. The core's errors are ValueErrors.
+MALFORMED = (msgspec.DecodeError, ValueError, RecursionError)
+
+Name = Annotated[str, Meta(max_length=512)]
+Time = Annotated[int, Meta(ge=0, le=2**53)]
+Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
+
+
+def parse(value: object, shape: type[T]) -> T:
+    """Check parsed JSON against a shape. Going through text also refuses lone surrogates, as SQLite would."""
+    return msgspec.json.decode(json.dumps(value), type=shape)
+
+
+class KeyKind(IntEnum):
+    ONE_TIME = 1
+    ROTATING = 2
+    REQUEST = 3
+
+
+class Subject(IntEnum):
+    """What a device can be missing."""
+
+    SESSION = 1
+    EPOCH = 2
+    CHANNEL = 3
+
+
+class EpochHeader(Struct, array_like=True, tag=1):
+    room_id: Name
+    author: bytes
+    created: Time
+    suite: Annotated[int, Meta(ge=0, le=255)]
+    roster_hash: Hash
+
+
+def encode_roster(digests: Iterable[bytes]) -> bytes:
+    return b"".join(sorted(set(digests)))
+
+
+def decode_roster(roster: bytes) -> set[bytes]:
+    return {roster[start : start + DIGEST_LENGTH] for start in range(0, len(roster), DIGEST_LENGTH)}
+
+
+def roster_hash(roster: bytes) -> bytes:
+    return hashlib.sha256(b"org.pqmatrix.v1.roster\x00" + roster).digest()
+
+
+class Grant(Struct, array_like=True):
+    """A PSK for one device."""
+
+    header: Annotated[bytes, Meta(max_length=1024)]
+    wrap: bytes
+    roster: bytes | None = None
+
+
+class RoomKey(Struct, array_like=True, tag=1):
+    room_id: Name
+    epoch_id: Hash
+    sealed: bytes
+    post_quantum: bool
+    grant: Grant | None = None
+    # Announces an explicit rekey, and gives the date of the author's rotating key.
+    rekey: Time | None = None
+
+
+Items = Annotated[list[tuple[Subject, Name, Name]], Meta(max_length=limits.ASKS_PER_REQUEST)]
+
+
+class KeyRequest(Struct, array_like=True, tag=2):
+    prekey: bytes
+    items: Items
+
+
+class EpochAnswer(Struct, array_like=True, tag=3):
+    epoch_id: Hash
+    grant: Grant
+
+
+class Origin(Struct, array_like=True, frozen=True):
+    """Whose Megolm session a key opens. An imported key names no user."""
+
+    user_id: Name
+    curve25519: Name
+    ed25519: Name
+
+
+class SessionAnswer(Struct, array_like=True, tag=4):
+    """A Megolm key, sealed under a PSK that was drawn for this answer alone."""
+
+    epoch_id: Hash
+    grant: Grant
+    sealed: bytes
+    post_quantum: bool
+    origin: Origin
+
+
+class Refusal(Struct, array_like=True, tag=5):
+    items: Items
+
+
+class Repair(Struct, array_like=True, tag=6):
+    channels: Annotated[list[bytes], Meta(max_length=limits.ASKS_PER_REQUEST)]
+
+
+Payload = RoomKey | KeyRequest | EpochAnswer | SessionAnswer | Refusal | Repair
+decode_payload = msgspec.msgpack.Decoder(Payload).decode
+decode_header = msgspec.msgpack.Decoder(EpochHeader).decode
+encode = msgspec.msgpack.encode
+
+
+def is_name(value: object) -> bool:
+    try:
+        parse([value], list[Name])
+    except MALFORMED:
+        return False
+    return True

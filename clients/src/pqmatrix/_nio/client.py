@@ -1,0 +1,339 @@
+"""The public client."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+from uuid import uuid4
+
+import nio
+
+from .._machine import limits, wire
+from .._machine.audience import UnverifiedDevice
+from .._machine.context import logger
+from .._machine.http import Flow, RequestFailed
+from .._machine.outbound import Session
+from .._machine.policy import PolicyError
+from .._types import MODES, SUITES, Blocker, Kem, Mode, Protection, Settings, Unreadable, check_choice
+from . import events, key_files
+from .private.client import BaseClient, Crypto
+from .stores import open_machine
+
+E = TypeVar("E", bound=nio.ErrorResponse)
+
+
+class AsyncClient(BaseClient):
+    """`nio.AsyncClient` with post-quantum encryption. It takes the same arguments, and `pq`."""
+
+    _default_settings: ClassVar[Settings] = Settings()
+
+    def __init__(
+        self,
+        homeserver: str,
+        user: str = "",
+        device_id: str | None = "",
+        store_path: str | None = "",
+        config: nio.AsyncClientConfig | None = None,
+        ssl: bool | None = None,
+        proxy: str | None = None,
+        *,
+        pq: Settings | None = None,
+    ) -> None:
+        super().__init__(homeserver, user, device_id, store_path, config, ssl, proxy)
+        self._settings = pq or self._default_settings
+        self._plain_rooms: set[str] = set()
+
+    # What pqmatrix adds.
+
+    def protection(self, event: object) -> Protection:
+        """How an event that this client decrypted was protected. `NONE` for any other event."""
+        return events.protection_of(event)
+
+    def why_unreadable(self, event: object) -> Unreadable | None:
+        """Why the last attempt to decrypt a `MegolmEvent` failed. None for any other event."""
+        return events.why_unreadable(event)
+
+    async def room_set_pq_policy(
+        self, room_id: str, mode: Mode = "required", *, min_kem: Kem | None = None
+    ) -> nio.RoomPutStateResponse | nio.RoomPutStateError:
+        """Set the room's policy, and turn on encryption if it is off. Loosening raises `LocalProtocolError`."""
+        check_choice("mode", mode, MODES)
+        if min_kem is not None:
+            check_choice("min_kem", min_kem, tuple(SUITES))
+        machine, driver, _ = self._online()
+        try:
+            with self._nio_exceptions():
+                return nio.RoomPutStateResponse(
+                    await driver.run(machine.rooms.set_policy(room_id, mode, min_kem)), room_id
+                )
+        except RequestFailed as error:
+            return _error(nio.RoomPutStateError, error, room_id=room_id)
+
+    async def room_rekey(
+        self, room_id: str, ignore_unverified_devices: bool = False
+    ) -> nio.ShareGroupSessionResponse | nio.ShareGroupSessionError:
+        """Make a new epoch now, and have every other sender leave its old keys behind."""
+        crypto = self._for_room(room_id)
+        return await self._share(
+            crypto, room_id, crypto.machine.rekey(room_id, ignore_unverified=ignore_unverified_devices)
+        )
+
+    async def rotate_keys(self) -> nio.KeysUploadResponse | nio.KeysUploadError:
+        """Replace every published post-quantum prekey now."""
+        crypto = self._online()
+        return await self._publish(crypto, crypto.machine.publisher.replace_keys())
+
+    async def room_pq_blockers(self, room_id: str) -> list[Blocker] | nio.ErrorResponse:
+        """The devices that keep a room from being post-quantum, or that get no keys in it for that reason."""
+        machine, driver, _ = self._for_room(room_id)
+        try:
+            with self._nio_exceptions():
+                return await driver.run(machine.blockers(room_id))
+        except RequestFailed as error:
+            return _error(nio.ErrorResponse, error)
+
+    # nio's methods, done by the machine.
+
+    def load_store(self) -> None:
+        if not self.user_id:
+            raise nio.LocalProtocolError("User id is not set")
+        if not self.device_id:
+            raise nio.LocalProtocolError("Device id is not set")
+        if not self.config.store:
+            raise nio.LocalProtocolError("No store class was provided in the config.")
+        if self._crypto:
+            me = self._crypto.machine.context.me
+            if (me.user_id, me.device_id) != (self.user_id, self.device_id):
+                raise nio.LocalProtocolError(
+                    f"This client holds the keys of {me.user_id} {me.device_id}; make a new one"
+                )
+        elif machine := open_machine(
+            self.user_id, self.device_id, self.store_path, self.config, self._settings
+        ):
+            self._attach(machine)
+            self.encrypted_rooms = machine.rooms.encrypted_ids()
+            if self.config.store_sync_tokens:
+                self.loaded_sync_token = machine.store.get("sync_token")
+
+    async def close(self) -> None:
+        """Also lets go of the store, until this client is used again."""
+        await super().close()
+        if self._crypto:
+            self._crypto.machine.store.close()
+
+    async def room_send(
+        self,
+        room_id: str,
+        message_type: str,
+        content: dict[Any, Any],
+        tx_id: str | None = None,
+        ignore_unverified_devices: bool = False,
+    ) -> nio.RoomSendResponse | nio.RoomSendError:
+        try:
+            if self._crypto:
+                machine, driver, _ = self._for_room(room_id)
+                with self._nio_exceptions():
+                    message_type, content = await driver.run(
+                        machine.encrypt(
+                            room_id, message_type, content, ignore_unverified=ignore_unverified_devices
+                        )
+                    )
+            else:
+                await self._check_plaintext_is_allowed(room_id)
+        except RequestFailed as error:
+            return _error(nio.RoomSendError, error, room_id=room_id)
+        response: nio.RoomSendResponse | nio.RoomSendError = await self._send_event(
+            room_id, message_type, content, tx_id or str(uuid4())
+        )
+        if self._crypto:
+            await self._crypto.driver.catch_up()
+        return response
+
+    def encrypt(self, room_id: str, message_type: str, content: dict[Any, Any]) -> tuple[str, dict[str, Any]]:
+        machine = self._for_room(room_id).machine
+        flow = machine.sender.prepare(room_id, ignore_unverified=False)
+        try:
+            with self._nio_exceptions():
+                machine.rooms.check_encrypted(room_id)
+                next(flow)
+        except StopIteration as stop:
+            return "m.room.encrypted", machine.sender.encrypt(stop.value, message_type, content)
+        flow.close()
+        raise nio.GroupEncryptionError(f"Group session for room {room_id} not shared.")
+
+    async def share_group_session(
+        self, room_id: str, ignore_unverified_devices: bool = False
+    ) -> nio.ShareGroupSessionResponse | nio.ShareGroupSessionError:
+        crypto = self._for_room(room_id)
+        return await self._share(
+            crypto, room_id, crypto.machine.share(room_id, ignore_unverified=ignore_unverified_devices)
+        )
+
+    def invalidate_outbound_session(self, room_id: str) -> None:
+        self._loaded().machine.outbound.end(room_id)
+
+    async def keys_upload(self) -> nio.KeysUploadResponse | nio.KeysUploadError:
+        """Unlike nio's, it does not raise when nothing is due: a sync may just have done the work."""
+        crypto = self._online()
+        return await self._publish(crypto, crypto.machine.publisher.publish())
+
+    async def keys_query(self) -> nio.KeysQueryResponse | nio.KeysQueryError:
+        """Unlike nio's, it does not raise when nothing is due: a send may just have done the work."""
+        machine, driver, olm = self._online()
+        users = olm.users_for_key_query
+        before = set(machine.devices.listed(users))
+        try:
+            answer = await driver.run(machine.device_lists.refresh(users))
+        except RequestFailed as error:
+            return _error(nio.KeysQueryError, error)
+        response = nio.KeysQueryResponse(answer.device_keys, answer.failures)
+        changed = before.symmetric_difference(machine.devices.listed(users))
+        for device in sorted(machine.devices.by_ids(d.id for d in changed), key=lambda d: -d.listing):
+            response.changed.setdefault(device.user_id, {})[device.device_id] = olm.device_store.wrap(device)
+        return response
+
+    async def keys_claim(
+        self, user_set: dict[str, Iterable[str]]
+    ) -> nio.KeysClaimResponse | nio.KeysClaimError:
+        """Start a session, of the right kind, with each of these devices that has none."""
+        machine, driver, _ = self._online()
+        wanted = {
+            (user_id, device_id) for user_id, device_ids in user_set.items() for device_id in device_ids
+        }
+        devices = [
+            device
+            for device in machine.devices.listed(user_set)
+            if (device.user_id, device.device_id) in wanted
+        ]
+        try:
+            await driver.run(machine.open_sessions(devices))
+        except RequestFailed as error:
+            return _error(nio.KeysClaimError, error)
+        return nio.KeysClaimResponse({}, {})
+
+    async def request_room_key(
+        self, event: nio.MegolmEvent, tx_id: str | None = None
+    ) -> nio.RoomKeyRequestResponse | nio.RoomKeyRequestError:
+        """Ask the event's sender and our own verified devices now, even if we have asked before."""
+        machine, driver, _ = self._online()
+        try:
+            await driver.run(machine.request_key(event.room_id, event.source))
+        except RequestFailed as error:
+            return _error(nio.RoomKeyRequestError, error)
+        session_id = event.session_id or ""
+        return nio.RoomKeyRequestResponse(session_id, session_id, event.room_id, wire.MEGOLM)
+
+    async def to_device(
+        self, message: nio.ToDeviceMessage, tx_id: str | None = None
+    ) -> nio.ToDeviceResponse | nio.ToDeviceError:
+        verifications = self._crypto.olm.verifications if self._crypto else None
+        if verifications and not verifications.claim_step(message):
+            return nio.ToDeviceResponse(message)
+        response = None
+        try:
+            response = await super().to_device(message, tx_id)
+            return response  # type: ignore[no-any-return]
+        finally:
+            if verifications and not isinstance(response, nio.ToDeviceResponse):
+                verifications.release_step(message)
+
+    async def export_keys(self, outfile: str, passphrase: str, count: int = limits.EXPORT_ROUNDS) -> None:
+        entries = list(self._loaded().machine.room_keys.export())
+        await asyncio.to_thread(key_files.write, outfile, passphrase, count, entries)
+
+    async def import_keys(self, infile: str, passphrase: str) -> None:
+        machine = self._loaded().machine
+        entries = await asyncio.to_thread(key_files.read, infile, passphrase)
+        with machine.store.transaction():
+            skipped = sum(not machine.room_keys.import_entry(entry) for entry in entries)
+        if skipped:
+            logger.warning(
+                "Skipped %d of the %d keys in %s: they are not usable Megolm keys",
+                skipped,
+                len(entries),
+                infile,
+            )
+
+    def _loaded(self) -> Crypto:
+        if self._crypto is None:
+            cause = (
+                "encryption_enabled is off"
+                if not self.config.encryption_enabled
+                else ("load_store() has not run" if self.store_path else "the client has no store_path")
+            )
+            raise nio.LocalProtocolError(f"Encryption is needed here, but {cause}.")
+        return self._crypto
+
+    def _online(self) -> Crypto:
+        if not self.logged_in:
+            raise nio.LocalProtocolError("Not logged in.")
+        return self._loaded()
+
+    def _for_room(self, room_id: str) -> Crypto:
+        """After a restart nio forgets quiet rooms, but once we have synced, the store is current for them."""
+        crypto = self._online()
+        if room_id not in self.rooms and not (self.next_batch and crypto.machine.rooms.get(room_id).changes):
+            raise nio.LocalProtocolError(f"No such room with id {room_id} found.")
+        return crypto
+
+    async def _check_plaintext_is_allowed(self, room_id: str) -> None:
+        """For a client without a store, where nio would send plaintext to any room."""
+        room = self.rooms.get(room_id)
+        if self._settings.min_mode == "preferred" and not (room and room.encrypted):
+            if room and room_id in self._plain_rooms:
+                return
+            state = await self.room_get_state_event(room_id, "m.room.encryption")
+            if isinstance(state, nio.ErrorResponse) and state.status_code == "M_NOT_FOUND":
+                self._plain_rooms.add(room_id)
+                return
+            if (status := state.transport_response.status) != 200:
+                error = (
+                    state
+                    if isinstance(state, nio.ErrorResponse)
+                    else nio.ErrorResponse.from_dict(state.content)
+                )
+                raise RequestFailed(
+                    f"Cannot tell whether {room_id} is encrypted: {error.message}",
+                    status,
+                    error.status_code or "M_UNKNOWN",
+                )
+        self._loaded()
+
+    async def _share(
+        self, crypto: Crypto, room_id: str, flow: Flow[Session]
+    ) -> nio.ShareGroupSessionResponse | nio.ShareGroupSessionError:
+        try:
+            with self._nio_exceptions():
+                session = await crypto.driver.run(flow)
+        except RequestFailed as error:
+            return _error(nio.ShareGroupSessionError, error, room_id=room_id)
+        readers = crypto.machine.devices.by_ids(crypto.machine.outbound.served(session))
+        return nio.ShareGroupSessionResponse(
+            room_id, {(device.user_id, device.device_id) for device in readers}
+        )
+
+    async def _publish(
+        self, crypto: Crypto, flow: Flow[None]
+    ) -> nio.KeysUploadResponse | nio.KeysUploadError:
+        try:
+            await crypto.driver.run(flow)
+        except RequestFailed as error:
+            return _error(nio.KeysUploadError, error)
+        return nio.KeysUploadResponse(
+            0, (crypto.machine.publisher.stock.counts or {}).get(wire.OLM_KEY_ALGORITHM, 0)
+        )
+
+    @contextmanager
+    def _nio_exceptions(self) -> Iterator[None]:
+        try:
+            yield
+        except UnverifiedDevice as error:
+            raise nio.OlmUnverifiedDeviceError(
+                self._loaded().olm.device_store.wrap(error.device), str(error)
+            ) from None
+        except PolicyError as error:
+            raise nio.LocalProtocolError(str(error)) from None
+
+
+def _error(kind: type[E], error: RequestFailed, **fields: str) -> E:
+    return kind(str(error), error.errcode, error.retry_after_ms, **fields)  # type: ignore[arg-type]

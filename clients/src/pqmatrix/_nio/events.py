@@ -1,0 +1,160 @@
+"""Turns the machine's results into nio's events, and makes responses safe for nio to parse."""
+
+import json
+from typing import Any
+
+import nio
+
+from .._machine import wire
+from .._machine.context import logger
+from .._machine.sync import dig
+from .._machine.timeline import Decrypted
+from .._types import Protection, Unreadable
+
+RoomEvent = nio.Event | nio.BadEvent | nio.UnknownBadEvent
+
+# Attributes of the object, not fields of `source`, so that no sender or server can set them.
+_PROTECTION = "_pqmatrix_protection"
+_UNREADABLE = "_pqmatrix_unreadable"
+
+# nio's parsers assume more than its schemas check.
+PARSER_ERRORS = (Exception,)
+
+
+def protection_of(event: object) -> Protection:
+    protection: Protection = getattr(event, _PROTECTION, Protection.NONE)
+    return protection
+
+
+def why_unreadable(event: object) -> Unreadable | None:
+    return getattr(event, _UNREADABLE, None)
+
+
+def from_result(encrypted: nio.MegolmEvent, result: Decrypted | Unreadable) -> RoomEvent:
+    """The decrypted event, or the encrypted one with its reason."""
+    if isinstance(result, Unreadable):
+        setattr(encrypted, _UNREADABLE, result)
+        return encrypted
+    source: dict[str, Any] = {
+        "type": result.type,
+        "content": result.content,
+        "room_id": encrypted.room_id,
+        "event_id": encrypted.event_id,
+        "sender": encrypted.sender,
+        "origin_server_ts": encrypted.server_timestamp,
+    }
+    if relation := encrypted.source["content"].get("m.relates_to"):
+        result.content.setdefault("m.relates_to", relation)
+    if encrypted.transaction_id:
+        source["unsigned"] = {"transaction_id": encrypted.transaction_id}
+    try:
+        event = nio.Event.parse_decrypted_event(source) or nio.BadEvent.from_dict(source)
+    except PARSER_ERRORS:
+        event = nio.BadEvent.from_dict(source)
+    vars(event).update(
+        {_PROTECTION: result.protection},
+        decrypted=True,
+        verified=result.verified,
+        sender_key=result.sender_key,
+        session_id=encrypted.session_id,
+        room_id=encrypted.room_id,
+    )
+    return event
+
+
+def from_notice(notice: dict[str, Any]) -> nio.ToDeviceEvent:
+    sender, content = notice["sender"], notice["content"]
+    if notice["type"] == "m.dummy":
+        return nio.DummyEvent(notice, sender, notice["sender_key"], notice["sender_device"])
+    if notice["type"] == "m.room_key_request":
+        event: nio.ToDeviceEvent = nio.BaseRoomKeyRequest.parse_event(notice)
+        return event
+    kind = nio.RoomKeyEvent if notice["type"] == "m.room_key" else nio.ForwardedRoomKeyEvent
+    return kind(
+        notice, sender, notice["sender_key"], content["room_id"], content["session_id"], content["algorithm"]
+    )
+
+
+def load_body(text: bytes, room_id: str | None) -> dict[str, Any]:
+    """Parse a response to a request about `room_id`, whose events therefore belong to that room."""
+
+    def complete(value: dict[str, Any]) -> dict[str, Any]:
+        if (
+            value.get("type") == "m.room.encrypted"
+            and "event_id" in value
+            and dig(value, "content", "algorithm") == wire.MEGOLM
+        ):
+            # Optional since Matrix 1.3, but nio demands them.
+            value["content"] = {"sender_key": "", "device_id": "", **value["content"]}
+            if room_id:
+                value["room_id"] = room_id
+        return value
+
+    try:
+        body = json.loads(text, object_hook=complete)
+    except (ValueError, RecursionError):
+        return {}
+    return body if isinstance(body, dict | list) else {}  # type: ignore[return-value]
+
+
+def parse_sync(body: dict[str, Any]) -> nio.SyncResponse | nio.ErrorResponse:
+    """One event that nio chokes on must not cost the rest of the sync, again and again."""
+    try:
+        response: nio.SyncResponse | nio.ErrorResponse = nio.SyncResponse.from_dict(body)
+        if isinstance(response, nio.SyncResponse) or not isinstance(dig(body, "next_batch"), str):
+            return response
+    except PARSER_ERRORS:
+        if not isinstance(dig(body, "next_batch"), str):
+            return nio.SyncError("malformed sync response")
+    response = nio.SyncResponse.from_dict(
+        {"next_batch": body["next_batch"]} | _parsable(body, (), body["next_batch"])
+    )
+    return response
+
+
+def _parsable(value: dict[str, Any], path: tuple[str, ...], token: str) -> dict[str, Any]:
+    """The parts of `value`, which lies at `path` in a sync, that nio can parse."""
+
+    def parses(key: str, part: Any) -> bool:
+        for parent in reversed((*path, key)):
+            part = {parent: part}
+        try:
+            return isinstance(nio.SyncResponse.from_dict({**part, "next_batch": token}), nio.SyncResponse)
+        except PARSER_ERRORS:
+            return False
+
+    kept = {}
+    for key, part in value.items():
+        if not parses(key, part):
+            if isinstance(part, dict):
+                part = _parsable(part, (*path, key), token)
+            elif isinstance(part, list):
+                part = [item for item in part if parses(key, [item])]
+            if not parses(key, part):
+                logger.warning("Skipping a part of a sync that nio cannot parse: %r", (*path, key))
+                continue
+        kept[key] = part
+    return kept
+
+
+def body_of(response: nio.SyncResponse) -> dict[str, Any]:
+    """Rebuild what the machine needs from a response that the application parsed itself."""
+
+    def sources(events: list[Any]) -> dict[str, Any]:
+        return {"events": [event.source for event in events if event]}
+
+    def rooms(section: dict[str, nio.RoomInfo]) -> dict[str, Any]:
+        return {
+            room_id: {
+                "state": sources(info.state),
+                "timeline": {**sources(info.timeline.events), "limited": info.timeline.limited},
+            }
+            for room_id, info in section.items()
+        }
+
+    return {
+        "next_batch": response.next_batch,
+        "to_device": sources(response.to_device_events),
+        "device_lists": {"changed": response.device_list.changed, "left": response.device_list.left},
+        "rooms": {"join": rooms(response.rooms.join), "leave": rooms(response.rooms.leave)},
+    }

@@ -1,0 +1,28 @@
+"""Key exports, in the format that Element reads and writes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import nio
+from nio.crypto import key_export
+
+
+def write(path: str, passphrase: str, rounds: int, entries: list[dict[str, Any]]) -> None:
+    # Given a string, nio would encode the passphrase as Latin-1. The specification says UTF-8.
+    key_export.encrypt_and_save(json.dumps(entries).encode(), path, passphrase.encode(), rounds)  # type: ignore[arg-type]
+
+
+def read(path: str, passphrase: str) -> list[Any]:
+    try:
+        text = Path(path).read_text("utf-8-sig").strip()
+        if not (text.startswith(key_export.HEADER) and text.endswith(key_export.FOOTER)):
+            raise ValueError(f"it is not enclosed in {key_export.HEADER} and its END line")
+        payload = "".join(text.removeprefix(key_export.HEADER).removesuffix(key_export.FOOTER).split())
+        entries = json.loads(key_export.decrypt(payload, passphrase.encode()))  # type: ignore[arg-type]
+        if not isinstance(entries, list):
+            raise ValueError("it holds no list of sessions")
+    except (ValueError, IndexError) as error:
+        cause = "the passphrase is wrong, or the file is damaged" if "HMAC" in str(error) else error
+        raise nio.EncryptionError(f"Cannot read the key export {path}: {cause}") from error
+    return entries

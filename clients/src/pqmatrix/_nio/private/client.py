@@ -1,0 +1,222 @@
+"""Takes nio's own encryption out of `AsyncClient`, and hands syncs to the machine."""
+
+import hashlib
+import json
+import re
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import aiohttp
+import nio
+from nio.crypto import OlmDevice
+
+from ..._machine import wire
+from ..._machine.context import logger
+from ..._machine.http import RequestFailed
+from ..._machine.machine import Machine
+from ..._machine.sync import dig
+from .. import events
+from ..device_view import DeviceView
+from ..driver import Driver
+from ..stand_ins import OlmStandIn, StoreStandIn
+from ..verification import PREFIX as VERIFICATION
+
+# The machine reads these, and tells the application through notices.
+_CONSUMED = (wire.MESSAGE_TYPE, "m.room.encrypted", "m.room_key_request")
+_BODY = "_pqmatrix_body"
+_MEMBERSHIP_CHANGES = re.compile(r"/rooms/([^/]+)/(invite|kick|ban|leave|state/m\.room\.)")
+
+
+class _Olm(OlmStandIn):
+    def _decrypt_megolm_no_error(self, event: nio.MegolmEvent) -> events.RoomEvent:
+        return self.decrypt(event)
+
+
+class Crypto(NamedTuple):
+    machine: Machine
+    driver: Driver
+    olm: OlmStandIn
+
+
+class BaseClient(nio.AsyncClient):
+    _crypto: Crypto | None = None
+
+    def _attach(self, machine: Machine) -> None:
+        devices = DeviceView(machine.devices)
+        self._crypto = Crypto(machine, Driver(self, machine), _Olm(machine, devices))
+        self.olm = self._crypto.olm  # type: ignore[assignment]
+        self.store = StoreStandIn(machine, devices)  # type: ignore[assignment]
+        # What reached the callbacks from a sync that was cut short, and will come again.
+        self._handled: set[str] = set(json.loads(machine.store.get("handled_events", "[]")))
+
+    async def _send_event(self, room_id: str, event_type: str, content: dict[Any, Any], tx_id: str) -> Any:
+        method, path, data = nio.Api.room_send(self.access_token, room_id, event_type, content, tx_id)
+        return await self._send(nio.RoomSendResponse, method, path, data, (room_id,))
+
+    async def parse_body(self, transport_response: aiohttp.ClientResponse) -> dict[Any, Any]:
+        room = re.search(r"/rooms/([^/]+)/", transport_response.url.raw_path)
+        return events.load_body(await transport_response.read(), unquote(room[1]) if room else None)
+
+    async def create_matrix_response(
+        self,
+        response_class: type,
+        transport_response: aiohttp.ClientResponse,
+        data: tuple[Any, ...] | None = None,
+        save_to: Any = None,
+    ) -> nio.Response:
+        change = _MEMBERSHIP_CHANGES.search(transport_response.url.raw_path)
+        if self._crypto and change and transport_response.method != "GET":
+            # The next send must respect our own kick or policy, even if no sync has shown it yet.
+            self._crypto.machine.rooms.distrust_members(unquote(change[1]))
+        response: nio.Response
+        if response_class is nio.SyncResponse:
+            body = await self.parse_body(transport_response)
+            response = events.parse_sync(body)
+            setattr(response, _BODY, body)
+        elif response_class is nio.ToDeviceResponse and data and transport_response.status != 200:
+            # nio's own parser puts the message where the retry delay belongs.
+            error = nio.ErrorResponse.from_dict(await self.parse_body(transport_response))
+            response = nio.ToDeviceError(
+                error.message, error.status_code, error.retry_after_ms, error.soft_logout, data[0]
+            )
+        else:
+            return await super().create_matrix_response(response_class, transport_response, data, save_to)
+        response.transport_response = transport_response  # type: ignore[assignment]
+        return response
+
+    async def _handle_sync(self, response: nio.SyncResponse) -> None:
+        transport = response.transport_response
+        query = (
+            transport.url.query
+            if isinstance(transport, aiohttp.ClientResponse)
+            else {"since": self.next_batch, "filter": "unknown"}
+        )
+        since, previous = query.get("since"), self.next_batch
+        if previous == response.next_batch != since:
+            return  # A second answer to the same question.
+        if self._crypto is None:
+            self.next_batch = response.next_batch
+            await self._handle_to_device(response)
+            await self._handle_rest(response)
+            return
+        machine, driver, _ = crypto = self._crypto
+        machine.sync.apply(
+            vars(response).pop(_BODY, None) or events.body_of(response), since, is_filtered="filter" in query
+        )
+        await driver.run_beside(machine.fetch_ciphertexts())
+        self.next_batch = response.next_batch
+        try:
+            self._decrypt_timelines(crypto, response)
+            await self._deliver_to_device(crypto, response)
+            await self._deliver_late_events(crypto)
+            await self._handle_rest(response)
+            await self._deliver_late_events(crypto)
+            await self._handle_expired_verifications()
+        except BaseException:
+            # The next sync repeats this one, without what the application has seen.
+            if self.next_batch == response.next_batch:
+                self.next_batch = previous
+                machine.store.set(handled_events=json.dumps(list(self._handled)))
+            raise
+        if self.next_batch == response.next_batch:
+            machine.finish_sync(response.next_batch)
+            self._handled.clear()
+        if self.logged_in:
+            await driver.upkeep()
+            await self._deliver_notices(crypto)
+
+    async def _handle_rest(self, response: nio.SyncResponse) -> None:
+        await self._handle_invited_rooms(response)
+        await self._handle_joined_rooms(response)
+        await self._handle_presence_events(response)
+        await self._handle_global_account_data_events(response)
+
+    def _decrypt_timelines(self, crypto: Crypto, response: nio.SyncResponse) -> None:
+        machine = crypto.machine
+        with machine.store.transaction(durable=False):
+            late = {(room_id, source["event_id"]) for room_id, source in machine.timeline.late_events()}
+            for room_id, info in response.rooms.join.items():
+                for position, event in enumerate(info.timeline.events):
+                    if isinstance(event, nio.MegolmEvent) and event.event_id not in self._handled:
+                        if (room_id, event.event_id) in late:
+                            machine.timeline.forget(room_id, event.event_id)
+                        event.room_id = room_id
+                        info.timeline.events[position] = crypto.olm.decrypt(event, wait=True)
+
+    async def _deliver_late_events(self, crypto: Crypto) -> None:
+        for room_id, source in crypto.machine.timeline.late_events():
+            event = nio.Event.parse_event({**source, "room_id": room_id})
+            if isinstance(event, nio.MegolmEvent) and isinstance(
+                event := crypto.olm.decrypt(event, wait=True), nio.MegolmEvent
+            ):
+                continue
+            room = self.rooms.get(room_id) or nio.MatrixRoom(room_id, self.user_id, encrypted=True)
+            try:
+                await super()._on_event(event, room)
+            finally:
+                crypto.machine.timeline.forget(room_id, source["event_id"])
+
+    async def _deliver_to_device(self, crypto: Crypto, response: nio.SyncResponse) -> None:
+        others = [
+            event
+            for event in response.to_device_events
+            if event and dig(event.source, "type") not in _CONSUMED
+        ]
+        response.to_device_events = await self._deliver_notices(crypto) + others
+        for event in others:
+            name = hashlib.sha256(ascii(event.source).encode()).hexdigest()
+            if name not in self._handled or not str(dig(event.source, "type")).startswith(VERIFICATION):
+                self._handled.add(name)
+                await self._verify(crypto, event)
+                await self._on_to_device(event)
+
+    async def _deliver_notices(self, crypto: Crypto) -> list[nio.ToDeviceEvent]:
+        notices, delivered = crypto.machine.context.notices, []
+        while notices:
+            delivered.append(events.from_notice(notices.popleft()))
+            await self._on_to_device(delivered[-1])
+        return delivered
+
+    async def _verify(self, crypto: Crypto, event: nio.ToDeviceEvent) -> None:
+        is_request = isinstance(event, nio.UnknownToDeviceEvent) and event.type == VERIFICATION + "request"
+        if is_request or isinstance(event, nio.KeyVerificationStart):
+            if not wire.is_name(event.sender):
+                return
+            crypto.machine.device_lists.mark_stale([event.sender])
+            try:
+                await crypto.driver.run(crypto.machine.device_lists.refresh([event.sender]))
+            except RequestFailed as error:
+                logger.warning("Could not look up a device that wants to verify: %s", error)
+        if isinstance(event, nio.KeyVerificationEvent):
+            crypto.olm.verifications.receive(event)
+        # Say "ready" only for an application that will hear of the start.
+        elif is_request and any(
+            cb.filter is None or issubclass(nio.KeyVerificationStart, cb.filter)
+            for cb in self.to_device_callbacks
+        ):
+            crypto.olm.verifications.receive_request(event)
+
+    async def _on_event(self, event: nio.Event, room: nio.MatrixRoom) -> None:
+        event_id = dig(event.source, "event_id")
+        if self._crypto and isinstance(event_id, str):
+            if event_id in self._handled:
+                return
+            self._handled.add(event_id)
+        await super()._on_event(event, room)
+
+    def _handle_timeline_event(
+        self, event: Any, room_id: str, room: nio.MatrixRoom, encrypted_rooms: set[str]
+    ) -> Any:
+        if self._crypto and isinstance(event, nio.MegolmEvent):
+            return None  # Tried already.
+        return super()._handle_timeline_event(event, room_id, room, encrypted_rooms)
+
+    def _invalidate_session_for_member_event(self, room_id: str) -> None:
+        """The machine judges a session's readers at each send."""
+
+    def _invalidate_outbound_sessions(self, device: OlmDevice) -> None:
+        """The machine judges a session's readers at each send."""
+
+    def _handle_olm_response(self, response: Any) -> None:
+        if self._crypto:
+            self._crypto.olm.handle_response(response)

@@ -1,0 +1,167 @@
+"""A throwaway Synapse that listens on loopback and contacts nothing else."""
+
+import http.client
+import secrets
+import shutil
+import sqlite3
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import psycopg2
+import yaml
+from unpaddedbase64 import encode_base64
+
+from .postgres import Postgres
+from .processes import Process, free_port
+
+_UNLIMITED = {"per_second": 1e6, "burst_count": 10**6}
+
+
+class Account(NamedTuple):
+    user_id: str
+    device_id: str
+    access_token: str
+
+
+def answers(port: int, path: str) -> bool:
+    try:
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+class Homeserver:
+    def __init__(self, *, module: bool = True, postgres: Postgres | None = None) -> None:
+        self.has_module = module
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.name = f"localhost:{self.port}"
+        self.postgres_arguments = postgres.create_database() if postgres else None
+        self._process: Process | None = None
+
+    def __enter__(self) -> Self:
+        self.folder = Path(tempfile.mkdtemp(prefix="pqmatrix-synapse-"))
+        try:
+            (self.folder / "signing.key").write_text(
+                f"ed25519 a_test {encode_base64(secrets.token_bytes(32))}\n"
+            )
+            self._secret = secrets.token_hex(16)
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self) -> None:
+        log_config = {
+            "version": 1,
+            "handlers": {"console": {"class": "logging.StreamHandler"}},
+            "root": {"level": "WARNING", "handlers": ["console"]},
+            "disable_existing_loggers": False,
+        }
+        (self.folder / "log.yaml").write_text(yaml.safe_dump(log_config))
+        (self.folder / "homeserver.yaml").write_text(yaml.safe_dump(self._config()))
+        command = [sys.executable, "-m", "synapse.app.homeserver", "-c", "homeserver.yaml"]
+        self._process = Process("Synapse", command, self.folder / "log", cwd=self.folder)
+        self._process.wait_until(
+            lambda: answers(
+                self.port, "/_matrix/org.pqmatrix/v1/capabilities" if self.has_module else "/health"
+            )
+        )
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.stop()
+
+    def _config(self) -> dict[str, Any]:
+        database: dict[str, Any] = {
+            "name": "sqlite3",
+            "args": {"database": str(self.folder / "homeserver.db")},
+        }
+        if self.postgres_arguments:
+            database = {"name": "psycopg2", "args": {**self.postgres_arguments, "cp_min": 5, "cp_max": 10}}
+        return {
+            "server_name": self.name,
+            "listeners": [
+                {
+                    "port": self.port,
+                    "bind_addresses": ["127.0.0.1"],
+                    "type": "http",
+                    "resources": [{"names": ["client"]}],
+                }
+            ],
+            "database": database,
+            "modules": [{"module": "pqmatrix_synapse.Module", "config": {}}] if self.has_module else [],
+            "signing_key_path": "signing.key",
+            "log_config": "log.yaml",
+            "media_store_path": "media",
+            "macaroon_secret_key": self._secret,
+            "report_stats": False,
+            "trusted_key_servers": [],
+            "federation_domain_whitelist": [],
+            "enable_registration": True,
+            "enable_registration_without_verification": True,
+            "bcrypt_rounds": 4,
+            "presence": {"enabled": False},
+            # Cached syncs would hide faults.
+            "caches": {"sync_response_cache_duration": 0},
+            **dict.fromkeys(
+                ("rc_message", "rc_registration", "rc_room_creation", "rc_joins_per_room", "rc_key_requests"),
+                _UNLIMITED,
+            ),
+            "rc_login": dict.fromkeys(("address", "account", "failed_attempts"), _UNLIMITED),
+            "rc_joins": dict.fromkeys(("local", "remote"), _UNLIMITED),
+            "rc_invites": dict.fromkeys(("per_room", "per_user", "per_issuer"), _UNLIMITED),
+        }
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        connection: Any = (
+            psycopg2.connect(**self.postgres_arguments)
+            if self.postgres_arguments
+            else sqlite3.connect(self.folder / "homeserver.db", timeout=30)
+        )
+        with closing(connection), connection:
+            yield connection.cursor()
+
+    def _dialect(self, sql: str) -> str:
+        return sql.replace("%", "%%").replace("?", "%s") if self.postgres_arguments else sql
+
+    def sql(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        with self._cursor() as cursor:
+            cursor.execute(self._dialect(sql), parameters)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    def provision(self, localparts: Iterable[str]) -> list[Account]:
+        """A new device for each name, and its user if that is new. SQL is a thousand times faster than /register."""
+        accounts = [
+            Account(f"@{name}:{self.name}", secrets.token_hex(5).upper(), f"syt_{secrets.token_hex(16)}")
+            for name in localparts
+        ]
+        now = int(time.time())
+        inserts: dict[str, Sequence[tuple[object, ...]]] = {
+            "users (name, creation_ts) VALUES (?, ?)": [(a.user_id, now) for a in accounts],
+            "profiles (user_id, full_user_id) VALUES (?, ?)": [
+                (a.user_id[1:].partition(":")[0], a.user_id) for a in accounts
+            ],
+            "devices (user_id, device_id, hidden) VALUES (?, ?, FALSE)": [a[:2] for a in accounts],
+            # Far above the ids that Synapse hands out.
+            "access_tokens (id, user_id, device_id, token) VALUES (?, ?, ?, ?)": [
+                (2**40 + secrets.randbits(52), *a) for a in accounts
+            ],
+        }
+        with self._cursor() as cursor:
+            for into, rows in inserts.items():
+                cursor.executemany(self._dialect(f"INSERT INTO {into} ON CONFLICT DO NOTHING"), rows)
+        return accounts
