@@ -3,7 +3,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 CARGO := --manifest-path clients/Cargo.toml
 
-.PHONY: setup demo test lint load clean
+.PHONY: setup demo test test-install lint load clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -21,6 +21,10 @@ load: setup
 test: setup
 	cargo test $(CARGO) --release --locked
 	$(BIN)/pytest
+
+# Builds the committed tree twice more, outside the checkout.
+test-install: setup
+	$(BIN)/pytest -m install
 
 lint: setup
 	$(BIN)/ruff check

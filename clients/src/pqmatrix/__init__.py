@@ -7,13 +7,4 @@ from ._nio.client import AsyncClient
 from ._nio.install import install
 from ._types import Blocker, Obstacle, Protection, Settings, StoreError, Unreadable
 
-__all__ = [
-    "AsyncClient",
-    "Blocker",
-    "Obstacle",
-    "Protection",
-    "Settings",
-    "StoreError",
-    "Unreadable",
-    "install",
-]
+__all__ = ["AsyncClient", "Blocker", "Obstacle", "Protection", "Settings", "StoreError", "Unreadable", "install"]

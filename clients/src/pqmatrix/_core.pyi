@@ -21,9 +21,7 @@ class Descriptor:
     ed25519: str
     curve25519: str
     pq_identity: str
-    def __new__(
-        cls, user_id: str, device_id: str, ed25519: str, curve25519: str, pq_identity: str
-    ) -> Descriptor: ...
+    def __new__(cls, user_id: str, device_id: str, ed25519: str, curve25519: str, pq_identity: str) -> Descriptor: ...
 
 @final
 class PrekeyInfo:
@@ -90,9 +88,7 @@ class Keyring:
     def olm_initiate(self, account: _Blob, keys: Sequence[tuple[str, str]]) -> list[tuple[str, _Blob] | None]:
         """Start a session for each (identity key, one-time key)."""
 
-    def olm_encrypt(
-        self, session: _Blob, payload: str, room_key: _Blob | None
-    ) -> tuple[_Blob, int, str] | None:
+    def olm_encrypt(self, session: _Blob, payload: str, room_key: _Blob | None) -> tuple[_Blob, int, str] | None:
         """The session, message type and body; None if the peer's ratchet key is unusable."""
 
     def olm_decrypt(

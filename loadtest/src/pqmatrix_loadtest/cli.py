@@ -17,13 +17,9 @@ def _positive(text: str) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description="Try pqmatrix on a throwaway Synapse that listens on loopback."
-    )
+    parser = argparse.ArgumentParser(description="Try pqmatrix on a throwaway Synapse that listens on loopback.")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser(
-        "demo", help="three clients talk; shows labels, what the server stored, and the bytes"
-    )
+    commands.add_parser("demo", help="three clients talk; shows labels, what the server stored, and the bytes")
     run = commands.add_parser("run", help="a locust run whose users do the real cryptography")
     run.add_argument("--users", type=_positive, default=20, help="default: %(default)s")
     run.add_argument("--seconds", type=_positive, default=30, help="default: %(default)s")

@@ -33,9 +33,7 @@ def _expect(kind: type[T], response: object) -> T:
 class Story:
     """The same script for either client class."""
 
-    def __init__(
-        self, server: Homeserver, client_class: type[nio.AsyncClient], narrate: Callable[[str], None]
-    ) -> None:
+    def __init__(self, server: Homeserver, client_class: type[nio.AsyncClient], narrate: Callable[[str], None]) -> None:
         self._server = server
         self._client_class = client_class
         self._narrate = narrate
@@ -46,12 +44,8 @@ class Story:
 
     async def run(self, suffix: str) -> None:
         async with AsyncExitStack() as stack:
-            alice, bob, carol = [
-                await self._log_in(stack, name, suffix) for name in ("alice", "bob", "carol")
-            ]
-            created = await alice.room_create(
-                invite=[bob.user_id, carol.user_id], initial_state=[_ENCRYPTION]
-            )
+            alice, bob, carol = [await self._log_in(stack, name, suffix) for name in ("alice", "bob", "carol")]
+            created = await alice.room_create(invite=[bob.user_id, carol.user_id], initial_state=[_ENCRYPTION])
             self._room = _expect(nio.RoomCreateResponse, created).room_id
             for client in (bob, carol):
                 _expect(nio.JoinResponse, await client.join(self._room))
@@ -127,9 +121,7 @@ class Story:
         await self._sync(*readers)
         return _expect(nio.RoomSendResponse, response).event_id
 
-    async def _check_locked_out(
-        self, leaver: nio.AsyncClient, member: nio.AsyncClient, event_id: str
-    ) -> None:
+    async def _check_locked_out(self, leaver: nio.AsyncClient, member: nio.AsyncClient, event_id: str) -> None:
         [(stored,)] = self._server.sql("SELECT json FROM event_json WHERE event_id = ?", event_id)
         event = nio.Event.parse_event({**json.loads(stored), "event_id": event_id})
         await self._sync(leaver, member)
@@ -144,9 +136,7 @@ class Story:
         if not isinstance(offline, pqmatrix.AsyncClient):
             return
         sql = self._server.sql
-        [(event,)] = sql(
-            "SELECT json FROM event_json JOIN events USING (event_id) WHERE type = 'm.room.encrypted'"
-        )
+        [(event,)] = sql("SELECT json FROM event_json JOIN events USING (event_id) WHERE type = 'm.room.encrypted'")
         content = {
             key: value if len(str(value)) < 25 else f"{value[:16]}..."
             for key, value in json.loads(event)["content"].items()
@@ -160,11 +150,9 @@ class Story:
         self._narrate("  The server now stores:")
         self._narrate(f"    the room event      {json.dumps(content)}")
         self._narrate(
-            f"    for Carol           a to-device message of type {kind} ({size:,} B), and {wraps} wrapped PSK ({wrap_bytes:,} B)"
+            f"    for Carol           a {kind} to-device message ({size:,} B), {wraps} wrapped PSK ({wrap_bytes:,} B)"
         )
-        self._narrate(
-            f"    for future senders  {keys} one-time prekeys, X25519 + ML-KEM-1024 ({key_bytes:,} B each)"
-        )
+        self._narrate(f"    for future senders  {keys} one-time prekeys, X25519 + ML-KEM-1024 ({key_bytes:,} B each)")
 
 
 async def run_demo() -> None:
@@ -179,9 +167,7 @@ async def run_demo() -> None:
         await stock.run("2")
     print("\nThe same story with stock matrix-nio, in bytes of HTTP bodies. First contact is most of it.\n")
     print(f"  {'':24}{'classical':>10}{'pqmatrix':>10}")
-    rows = [
-        (purpose, stock.traffic[purpose], ours.traffic[purpose]) for purpose in ours.traffic | stock.traffic
-    ]
+    rows = [(purpose, stock.traffic[purpose], ours.traffic[purpose]) for purpose in ours.traffic | stock.traffic]
     rows.append(("total", stock.traffic.total(), ours.traffic.total()))
     rows += [(name, stock.sizes[name], size) for name, size in ours.sizes.items()]
     for name, classical, post_quantum in rows:

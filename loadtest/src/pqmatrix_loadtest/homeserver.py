@@ -49,9 +49,7 @@ class Homeserver:
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="pqmatrix-synapse-"))
         try:
-            (self.folder / "signing.key").write_text(
-                f"ed25519 a_test {encode_base64(secrets.token_bytes(32))}\n"
-            )
+            (self.folder / "signing.key").write_text(f"ed25519 a_test {encode_base64(secrets.token_bytes(32))}\n")
             self._secret = secrets.token_hex(16)
             self.start()
         except BaseException:
@@ -75,9 +73,7 @@ class Homeserver:
         command = [sys.executable, "-m", "synapse.app.homeserver", "-c", "homeserver.yaml"]
         self._process = Process("Synapse", command, self.folder / "log", cwd=self.folder)
         self._process.wait_until(
-            lambda: answers(
-                self.port, "/_matrix/org.pqmatrix/v1/capabilities" if self.has_module else "/health"
-            )
+            lambda: answers(self.port, "/_matrix/org.pqmatrix/v1/capabilities" if self.has_module else "/health")
         )
 
     def stop(self) -> None:
@@ -85,10 +81,7 @@ class Homeserver:
             self._process.stop()
 
     def _config(self) -> dict[str, Any]:
-        database: dict[str, Any] = {
-            "name": "sqlite3",
-            "args": {"database": str(self.folder / "homeserver.db")},
-        }
+        database: dict[str, Any] = {"name": "sqlite3", "args": {"database": str(self.folder / "homeserver.db")}}
         if self.postgres_arguments:
             database = {"name": "psycopg2", "args": {**self.postgres_arguments, "cp_min": 5, "cp_max": 10}}
         return {

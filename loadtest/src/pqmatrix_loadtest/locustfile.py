@@ -35,9 +35,7 @@ def add_options(parser: ArgumentParser) -> None:
 @events.test_start.add_listener
 def load_accounts(environment: Environment) -> None:
     assert environment.parsed_options
-    accounts[:] = [
-        Account(*entry) for entry in json.loads(Path(environment.parsed_options.accounts).read_bytes())
-    ]
+    accounts[:] = [Account(*entry) for entry in json.loads(Path(environment.parsed_options.accounts).read_bytes())]
 
 
 @events.quitting.add_listener
@@ -61,12 +59,7 @@ class MatrixUser(FastHttpUser):
             invite, lobby[:] = lobby[:-1], []
             state = [{"type": "m.room.encryption", "content": ENCRYPTION}]
             self.drive(
-                call(
-                    "POST",
-                    client_path("createRoom"),
-                    {"invite": invite, "initial_state": state},
-                    dict[str, Any],
-                )
+                call("POST", client_path("createRoom"), {"invite": invite, "initial_state": state}, dict[str, Any])
             )
 
     @task
@@ -74,28 +67,16 @@ class MatrixUser(FastHttpUser):
         self.sync()
         for room_id in self.rooms:
             message = {"msgtype": "m.text", "body": "about six words in each message"}
-            kind, content = self.drive(
-                self.machine.encrypt(room_id, "m.room.message", message, ignore_unverified=True)
-            )
+            kind, content = self.drive(self.machine.encrypt(room_id, "m.room.message", message, ignore_unverified=True))
             self.drive(
-                call(
-                    "PUT",
-                    client_path("rooms", room_id, "send", kind, secrets.token_hex(8)),
-                    content,
-                    dict[str, Any],
-                )
+                call("PUT", client_path("rooms", room_id, "send", kind, secrets.token_hex(8)), content, dict[str, Any])
             )
             totals["sent"] += 1
 
     def sync(self) -> None:
         machine = self.machine
         body = self.drive(
-            call(
-                "GET",
-                client_path("sync") + (f"?since={self.since}" if self.since else ""),
-                None,
-                dict[str, Any],
-            )
+            call("GET", client_path("sync") + (f"?since={self.since}" if self.since else ""), None, dict[str, Any])
         )
         machine.sync.apply(body, self.since, is_filtered=False)
         self.drive(machine.fetch_ciphertexts())
@@ -104,9 +85,7 @@ class MatrixUser(FastHttpUser):
             for event in room["timeline"]["events"]:
                 if event["type"] == "m.room.encrypted" and event["sender"] != self.account.user_id:
                     result = machine.timeline.decrypt(room_id, event)
-                    is_read = (
-                        not isinstance(result, Unreadable) and result.protection is Protection.POST_QUANTUM
-                    )
+                    is_read = not isinstance(result, Unreadable) and result.protection is Protection.POST_QUANTUM
                     totals["read post-quantum" if is_read else "unreadable"] += 1
         self.since = body["next_batch"]
         machine.finish_sync(body["next_batch"])
@@ -118,16 +97,9 @@ class MatrixUser(FastHttpUser):
         try:
             request = next(flow)
             while True:
-                headers = {
-                    "Authorization": f"Bearer {self.account.access_token}",
-                    "Content-Type": request.content_type,
-                }
+                headers = {"Authorization": f"Bearer {self.account.access_token}", "Content-Type": request.content_type}
                 answer = self.client.request(
-                    request.method,
-                    request.path,
-                    name=purpose_of(request.path),
-                    data=request.body,
-                    headers=headers,
+                    request.method, request.path, name=purpose_of(request.path), data=request.body, headers=headers
                 )
                 request = flow.send(Response(answer.status_code, bytes(answer.content or b"")))
         except StopIteration as stop:

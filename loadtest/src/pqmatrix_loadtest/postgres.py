@@ -17,10 +17,7 @@ from .processes import Process, ServerError, free_port
 
 def find_postgres() -> Path | None:
     """The folder with the server's programs. Debian keeps them off the PATH."""
-    candidates = [
-        shutil.which("initdb"),
-        *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True),
-    ]
+    candidates = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
     folders = (Path(path).resolve().parent for path in candidates if path)
     return next((folder for folder in folders if (folder / "postgres").exists()), None)
 
@@ -75,22 +72,8 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self) -> None:
-        command = [
-            self._programs / "postgres",
-            "-D",
-            "data",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            self._port,
-            "-k",
-            "",
-            "-N",
-            200,
-        ]
-        self._process = Process(
-            "PostgreSQL", command, self._folder / "log", cwd=self._folder, user=self._user
-        )
+        command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self._port, "-k", "", "-N", 200]
+        self._process = Process("PostgreSQL", command, self._folder / "log", cwd=self._folder, user=self._user)
         self._process.wait_until(self._is_up)
 
     def create_database(self) -> dict[str, Any]:

@@ -26,11 +26,7 @@ class Process:
         self._log = log
         with log.open("ab") as output:
             self.child = subprocess.Popen(
-                [str(part) for part in command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                **options,
+                [str(part) for part in command], stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
             )
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
@@ -38,9 +34,7 @@ class Process:
         while not is_ready():
             if self.child.poll() is not None or time.monotonic() > deadline:
                 self.kill()
-                raise ServerError(
-                    f"{self._name} did not start:\n{self._log.read_text(errors='replace')[-3000:]}"
-                )
+                raise ServerError(f"{self._name} did not start:\n{self._log.read_text(errors='replace')[-3000:]}")
             time.sleep(0.1)
 
     def stop(self, signal: int | None = None) -> None:

@@ -23,9 +23,7 @@ def metered_session(totals: Counter[str]) -> aiohttp.ClientSession:
     """A session that adds the bytes of request and response bodies to `totals`, by purpose."""
 
     async def count(
-        _: object,
-        __: object,
-        chunk: aiohttp.TraceRequestChunkSentParams | aiohttp.TraceResponseChunkReceivedParams,
+        _: object, __: object, chunk: aiohttp.TraceRequestChunkSentParams | aiohttp.TraceResponseChunkReceivedParams
     ) -> None:
         totals[purpose_of(chunk.url.path)] += len(chunk.chunk)
 

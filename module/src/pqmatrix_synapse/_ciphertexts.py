@@ -24,12 +24,8 @@ def upload(txn: Transaction, caller: Address, request: CiphertextUpload) -> Refu
         if device is None:
             refused.append(position)
         else:
-            rows.append(
-                (device, ciphertext_id, caller.user_id, request.epoch_id, request.header, wrap, txn.now)
-            )
-    txn.insert(
-        "pqmatrix_ciphertexts (device, id, sender, epoch_id, header, wrap, created_ts)", rows, "DO NOTHING"
-    )
+            rows.append((device, ciphertext_id, caller.user_id, request.epoch_id, request.header, wrap, txn.now))
+    txn.insert("pqmatrix_ciphertexts (device, id, sender, epoch_id, header, wrap, created_ts)", rows, "DO NOTHING")
     if request.roster:
         roster_hash = hashlib.sha256(_ROSTER_LABEL + request.roster).digest()
         txn.insert(
@@ -51,11 +47,7 @@ def fetch(txn: Transaction, caller: Address, _: Empty) -> Mailbox:
 
 def acknowledge(txn: Transaction, caller: Address, request: Acknowledge) -> Empty:
     device = _devices.find(txn, [caller]).get(caller)
-    txn.run(
-        f"DELETE FROM pqmatrix_ciphertexts WHERE device = ? AND id IN {marks(request.ids)}",
-        device,
-        *request.ids,
-    )
+    txn.run(f"DELETE FROM pqmatrix_ciphertexts WHERE device = ? AND id IN {marks(request.ids)}", device, *request.ids)
     return Empty()
 
 

@@ -38,9 +38,7 @@ class Database:
                 self._is_migrated = True
         except Exception as error:
             logger.exception("Could not migrate the pqmatrix tables")
-            raise SynapseError(
-                503, "The pqmatrix tables are not ready; see the server's log", Codes.UNKNOWN
-            ) from error
+            raise SynapseError(503, "The pqmatrix tables are not ready; see the server's log", Codes.UNKNOWN) from error
         finally:
             self._migrating.release()
 

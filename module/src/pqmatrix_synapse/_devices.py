@@ -52,18 +52,12 @@ def find(txn: Transaction, addresses: Iterable[tuple[str, str]], *, lock: bool =
 
 def register(txn: Transaction, caller: Address) -> int:
     """Lock the caller's row, after making it anew if it is missing or belongs to an earlier identity."""
-    published = txn.run(
-        "SELECT key_json FROM e2e_device_keys_json WHERE user_id = ? AND device_id = ?", *caller
-    )
+    published = txn.run("SELECT key_json FROM e2e_device_keys_json WHERE user_id = ? AND device_id = ?", *caller)
     identity = identity_of(published[0][0]) if published else None
     if identity is None:
-        raise SynapseError(
-            403, f"Upload device keys with {IDENTITY_FIELD} to /keys/upload first", Codes.FORBIDDEN
-        )
+        raise SynapseError(403, f"Upload device keys with {IDENTITY_FIELD} to /keys/upload first", Codes.FORBIDDEN)
     outdated = txn.run(
-        "SELECT id FROM pqmatrix_devices WHERE user_id = ? AND device_id = ? AND identity != ?",
-        *caller,
-        identity,
+        "SELECT id FROM pqmatrix_devices WHERE user_id = ? AND device_id = ? AND identity != ?", *caller, identity
     )
     forget(txn, flatten(outdated))
     [(row_id,)] = txn.run(

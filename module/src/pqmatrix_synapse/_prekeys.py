@@ -64,9 +64,7 @@ def claim(txn: Transaction, _: Address, request: Claim) -> Keys:
     )
     txn.run(f"DELETE FROM pqmatrix_one_time_keys WHERE device IN {marks(ids)} AND remaining = 0", *ids)
     if starved := [device for device in ids if device not in keys]:
-        keys.update(
-            txn.run(f"SELECT id, rotating_key FROM pqmatrix_devices WHERE id IN {marks(starved)}", *starved)
-        )
+        keys.update(txn.run(f"SELECT id, rotating_key FROM pqmatrix_devices WHERE id IN {marks(starved)}", *starved))
     return Keys([keys.get(devices.get(Address(*address))) for address in request.devices])
 
 
@@ -96,18 +94,15 @@ def _check(request: KeyUpload) -> None:
 def _raise_serial(txn: Transaction, device: int, serial: int) -> bool:
     return bool(
         txn.run(
-            "UPDATE pqmatrix_devices SET serial = ? WHERE id = ? AND serial < ? RETURNING id",
-            serial,
-            device,
-            serial,
+            "UPDATE pqmatrix_devices SET serial = ? WHERE id = ? AND serial < ? RETURNING id", serial, device, serial
         )
     )
 
 
 def _count(txn: Transaction, device: int) -> KeyCount:
     [row] = txn.run(
-        """SELECT serial, (SELECT COALESCE(SUM(remaining), 0) FROM pqmatrix_one_time_keys WHERE device = id), rotating_key_id
-           FROM pqmatrix_devices WHERE id = ?""",
+        """SELECT serial, (SELECT COALESCE(SUM(remaining), 0) FROM pqmatrix_one_time_keys WHERE device = id),
+           rotating_key_id FROM pqmatrix_devices WHERE id = ?""",
         device,
     )
     return KeyCount(*row)

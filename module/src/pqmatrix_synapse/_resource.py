@@ -41,9 +41,7 @@ class ClientResource(DirectServeJsonResource):
     async def _authenticate(self, request: SynapseRequest) -> Address:
         requester = await self._api.get_user_by_req(request)
         if requester.device_id is None:
-            raise SynapseError(
-                403, "This endpoint needs an access token that belongs to a device", Codes.FORBIDDEN
-            )
+            raise SynapseError(403, "This endpoint needs an access token that belongs to a device", Codes.FORBIDDEN)
         return Address(requester.user.to_string(), requester.device_id)
 
     def _send_response(self, request: SynapseRequest, code: int, response_object: Any) -> None:

@@ -67,24 +67,12 @@ class Answering:
             raise ValueError("a request without a valid fresh key")
         for subject, room_id, name in request.items:
             self._queue(
-                subject,
-                room_id,
-                name,
-                device.user_id,
-                device.device_id,
-                name,
-                device.id,
-                prekey.encoded,
-                prekey.suite,
+                subject, room_id, name, device.user_id, device.device_id, name, device.id, prekey.encoded, prekey.suite
             )
 
-    def receive_classical(
-        self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str
-    ) -> None:
+    def receive_classical(self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str) -> None:
         if any(key.room_id == room_id and not key.confined for key in self._room_keys.by_session(session_id)):
-            self._queue(
-                Subject.SESSION, room_id, session_id, user_id, device_id, request_id, None, None, None
-            )
+            self._queue(Subject.SESSION, room_id, session_id, user_id, device_id, request_id, None, None, None)
 
     def cancel(self, user_id: str, device_id: str, request_id: str) -> bool:
         """Returns whether the application had been told of the request."""
@@ -99,9 +87,7 @@ class Answering:
 
     def release(self, user_id: str, device_id: str, request_id: str) -> bool:
         """Returns whether the device is verified by now, so that the request will be answered."""
-        if not any(
-            d.device_id == device_id and d.trust == Trust.VERIFIED for d in self._devices.listed([user_id])
-        ):
+        if not any(d.device_id == device_id and d.trust == Trust.VERIFIED for d in self._devices.listed([user_id])):
             return False
         self._store.run(
             "UPDATE requests SET held = 0 WHERE (user_id, device_id, request_id) = (?, ?, ?)",
@@ -134,10 +120,7 @@ class Answering:
             )
 
     def _requests(self, condition: str, *parameters: object) -> list[KeyRequest]:
-        return [
-            KeyRequest(*row)
-            for row in self._store.run(f"SELECT * FROM requests WHERE {condition}", *parameters)
-        ]
+        return [KeyRequest(*row) for row in self._store.run(f"SELECT * FROM requests WHERE {condition}", *parameters)]
 
     def _requester(self, request: KeyRequest) -> Device | None:
         """A classical request in the name of a post-quantum device finds nobody."""
@@ -159,9 +142,7 @@ class Answering:
             return
         self._store.run("DELETE FROM requests WHERE id = ?", request.id)
         if device is None:
-            logger.info(
-                "Not answering a key request from device %r of %r", request.device_id, request.user_id
-            )
+            logger.info("Not answering a key request from device %r of %r", request.device_id, request.user_id)
         elif device.is_classical:
             self._answer_classical(device, request)
         else:
@@ -193,9 +174,7 @@ class Answering:
     def _entitlement(self, device: Device, request: KeyRequest) -> tuple[RoomKey, int] | None:
         """The key and first index: all of it for a verified device of ours, else what its sender gave before."""
         key = self._key(request)
-        if key is None or (
-            device.is_classical and (key.confined or self._rooms.get(key.room_id).mode >= REQUIRED)
-        ):
+        if key is None or (device.is_classical and (key.confined or self._rooms.get(key.room_id).mode >= REQUIRED)):
             return None
         if device.user_id == self._context.me.user_id and device.trust == Trust.VERIFIED:
             return key, key.first_index
@@ -216,11 +195,7 @@ class Answering:
             epoch = self._epochs.get(decode_base64(request.name))
         except ValueError:
             return None
-        if (
-            epoch is None
-            or epoch.room_id != request.room_id
-            or device.digest not in self._epochs.holders(epoch)
-        ):
+        if epoch is None or epoch.room_id != request.room_id or device.digest not in self._epochs.holders(epoch):
             return None
         if not self._rooms.has_reader(self._rooms.get(epoch.room_id), device.user_id):
             return None
@@ -252,10 +227,7 @@ class Answering:
             self._olm.send(
                 [
                     OlmMessage(
-                        device,
-                        "m.forwarded_room_key",
-                        content,
-                        self._context.keyring.advance_key(key.secret, index),
+                        device, "m.forwarded_room_key", content, self._context.keyring.advance_key(key.secret, index)
                     )
                 ]
             )

@@ -55,15 +55,9 @@ class Asking:
         if not due:
             return
         unknown = {want.user_id for want in due if not self._source_devices(want)}
-        self._device_lists.mark_stale(
-            user for user in unknown if self._context.allow(f"query {user}", limits.REQUESTS)
-        )
+        self._device_lists.mark_stale(user for user in unknown if self._context.allow(f"query {user}", limits.REQUESTS))
         yield from self._device_lists.refresh({self._context.me.user_id, *(want.user_id for want in due)})
-        own = [
-            device
-            for device in self._devices.listed([self._context.me.user_id])
-            if device.trust == Trust.VERIFIED
-        ]
+        own = [device for device in self._devices.listed([self._context.me.user_id]) if device.trust == Trust.VERIFIED]
         plan: defaultdict[Device, list[Want]] = defaultdict(list)
         for want in due:
             for device in {*self._source_devices(want), *(own if want.subject == Subject.SESSION else [])}:
@@ -73,9 +67,7 @@ class Asking:
             wants = sorted(wants, key=lambda want: -want.subject)[: limits.ASKS_PER_REQUEST]
             if self._context.allow(f"ask {device.id}", limits.REQUESTS):
                 asked.update(wants)
-                yield from (self._ask_post_quantum if device.is_post_quantum else self._ask_classical)(
-                    device, wants
-                )
+                yield from (self._ask_post_quantum if device.is_post_quantum else self._ask_classical)(device, wants)
         # What did not fit a request stays due; what has nobody to ask waits like any other try.
         planned = {want for wants in plan.values() for want in wants}
         with self._store.transaction():
@@ -94,9 +86,7 @@ class Asking:
     def _ask_post_quantum(self, device: Device, wants: list[Want]) -> Flow[None]:
         floor = self._context.min_strength
         broken = [want for want in wants if want.subject == Subject.CHANNEL]
-        missing = [
-            (want.subject, want.room_id, want.name) for want in wants if want.subject != Subject.CHANNEL
-        ]
+        missing = [(want.subject, want.room_id, want.name) for want in wants if want.subject != Subject.CHANNEL]
         # Silence after a request may mean that the device cannot read our channel.
         is_suspect = broken or any(want.tries for want in wants) or not self._channels.best(device, floor)
         if is_suspect and self._context.allow(f"handshake {device.id}", limits.HANDSHAKES):
@@ -105,14 +95,10 @@ class Asking:
             return
         with self._store.transaction():
             if broken:
-                self._channels.send(
-                    [(device, wire.Repair([decode_base64(want.name) for want in broken]))], floor
-                )
+                self._channels.send([(device, wire.Repair([decode_base64(want.name) for want in broken]))], floor)
                 self._wants.remove(broken)
             if missing:
-                self._channels.send(
-                    [(device, wire.KeyRequest(self._prekeys.create_for_request(), missing))], floor
-                )
+                self._channels.send([(device, wire.KeyRequest(self._prekeys.create_for_request(), missing))], floor)
 
     def _ask_classical(self, device: Device, wants: list[Want]) -> Flow[None]:
         wedged = [want for want in wants if want.subject == Subject.CHANNEL]
@@ -142,9 +128,7 @@ class Asking:
 
     def _sender_key(self, want: Want) -> str:
         """Stock clients look a session up by it."""
-        devices = self._devices.where(
-            "user_id = ? AND device_id = ? ORDER BY id DESC", want.user_id, want.device_hint
-        )
+        devices = self._devices.where("user_id = ? AND device_id = ? ORDER BY id DESC", want.user_id, want.device_hint)
         return devices[0].curve25519 if devices else want.device_hint
 
     def receive_answer(self, device: Device, answer: wire.SessionAnswer) -> None:
@@ -154,9 +138,7 @@ class Asking:
             label = Label(header.suite, confined=True) if answer.post_quantum else Label()
             self.receive_forward(device, header.room_id, answer.origin, key, label)
 
-    def receive_forward(
-        self, device: Device, room_id: str, origin: Origin, key: StoredKey, label: Label
-    ) -> None:
+    def receive_forward(self, device: Device, room_id: str, origin: Origin, key: StoredKey, label: Label) -> None:
         """Take a key that we asked for, from the session's own device or from a verified one of ours."""
         wants = self._wants.find(Subject.SESSION, room_id, key.session_id)
         wants = [want for want in wants if origin.user_id in (want.user_id, "")]
@@ -175,6 +157,4 @@ class Asking:
 
     def receive_refusal(self, device: Device, refusal: wire.Refusal) -> None:
         for item in refusal.items:
-            self._wants.close(
-                [want for want in self._wants.find(*item) if device in self._source_devices(want)]
-            )
+            self._wants.close([want for want in self._wants.find(*item) if device in self._source_devices(want)])

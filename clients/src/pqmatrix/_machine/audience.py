@@ -10,9 +10,7 @@ from .rooms import Room
 
 class UnverifiedDevice(Exception):
     def __init__(self, device: Device) -> None:
-        super().__init__(
-            f"Device {device.device_id} for user {device.user_id} is not verified or blacklisted."
-        )
+        super().__init__(f"Device {device.device_id} for user {device.user_id} is not verified or blacklisted.")
         self.device = device
 
 

@@ -57,17 +57,13 @@ class Channels:
         return next((Channel(*row) for row in rows if strength(row[2]) >= min_strength), None)
 
     def open_missing(self, devices: Sequence[Device], min_strength: int, refreshed: set[int]) -> Flow[None]:
-        return self.open(
-            [device for device in devices if not self.best(device, min_strength)], min_strength, refreshed
-        )
+        return self.open([device for device in devices if not self.best(device, min_strength)], min_strength, refreshed)
 
     def open(self, devices: Sequence[Device], min_strength: int, refreshed: set[int]) -> Flow[None]:
         """Start a channel with each device that has a usable prekey."""
         for batch in batches(devices):
             keys = yield from self._peer_keys.for_handshakes(batch, min_strength, refreshed)
-            started = self._context.keyring.initiate(
-                [(device.descriptor, key.encoded) for device, key in keys]
-            )
+            started = self._context.keyring.initiate([(device.descriptor, key.encoded) for device, key in keys])
             with self._store.transaction(durable=False):
                 for (device, key), result in zip(keys, started, strict=True):
                     if result:
@@ -101,10 +97,7 @@ class Channels:
             self._store.run("UPDATE channels SET broken = 1 WHERE id = ?", channel.id)
             return None
         self._store.run(
-            f"UPDATE channels SET secret = ?, turn = {_NEXT_TURN} WHERE id = ?",
-            secret,
-            channel.device,
-            channel.id,
+            f"UPDATE channels SET secret = ?, turn = {_NEXT_TURN} WHERE id = ?", secret, channel.device, channel.id
         )
         return plaintext
 
@@ -138,7 +131,8 @@ class Channels:
             channel.device,
         )
         self._store.run(
-            "DELETE FROM channels WHERE id IN (SELECT id FROM channels WHERE device = ? ORDER BY turn DESC LIMIT -1 OFFSET ?)",
+            """DELETE FROM channels WHERE id IN (SELECT id FROM channels
+               WHERE device = ? ORDER BY turn DESC LIMIT -1 OFFSET ?)""",
             channel.device,
             limits.SESSIONS_PER_DEVICE,
         )

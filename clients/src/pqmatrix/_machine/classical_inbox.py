@@ -102,9 +102,7 @@ class ClassicalInbox:
                 forward = wire.parse(payload.content, _Forwarded)
                 is_own_session = forward.sender_key == device.curve25519
                 claimed = (
-                    origin
-                    if is_own_session
-                    else Origin("", forward.sender_key, forward.sender_claimed_ed25519_key)
+                    origin if is_own_session else Origin("", forward.sender_key, forward.sender_claimed_ed25519_key)
                 )
                 self._asking.receive_forward(device, session.room_id, claimed, key, Label())
 

@@ -20,7 +20,8 @@ def clean_up(context: Context) -> None:
         for table in ("epochs", "rekeys"):
             store.run(f"DELETE FROM {table} WHERE created < ?", pending_since - limits.EPOCH_LIFETIME)
         store.run(
-            "DELETE FROM epochs WHERE id IN (SELECT id FROM epochs WHERE NOT vouched ORDER BY created DESC LIMIT -1 OFFSET ?)",
+            """DELETE FROM epochs WHERE id IN (SELECT id FROM epochs
+               WHERE NOT vouched ORDER BY created DESC LIMIT -1 OFFSET ?)""",
             limits.MAX_PENDING_ROWS,
         )
         store.run("DELETE FROM outbound WHERE created < ?", now - limits.SHARE_LIFETIME)

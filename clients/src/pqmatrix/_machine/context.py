@@ -72,9 +72,7 @@ class Context:
 
     def record_attempt(self, name: str, *, failed: bool) -> None:
         if failed:
-            self.store.run(
-                "REPLACE INTO counters VALUES (?, ?, ?)", name, self._counter(name)[0] + 1, self.now()
-            )
+            self.store.run("REPLACE INTO counters VALUES (?, ?, ?)", name, self._counter(name)[0] + 1, self.now())
         else:
             self.store.run("DELETE FROM counters WHERE name = ?", name)
 

@@ -66,7 +66,8 @@ class Delivery:
     def owe_again(self, device: Device, channel_id: bytes) -> None:
         """The device could not read what we sent through this channel."""
         lost = self._store.run(
-            "SELECT id, epoch FROM outbound CROSS JOIN shares ON session = id WHERE device = ? AND channel = ? ORDER BY id DESC LIMIT ?",
+            """SELECT id, epoch FROM outbound CROSS JOIN shares ON session = id
+               WHERE device = ? AND channel = ? ORDER BY id DESC LIMIT ?""",
             *(device.id, channel_id, limits.SHARES_PER_REPAIR),
         )
         for session, epoch_id in lost:
@@ -83,9 +84,7 @@ class Delivery:
             and not self._context.is_backing_off(f"reach {device.id}")
         ]
 
-    def _deliver_post_quantum(
-        self, session: Session, devices: Sequence[Device], refreshed: set[int]
-    ) -> Flow[None]:
+    def _deliver_post_quantum(self, session: Session, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
         epoch = self._epochs.get(session.epoch_id)
         key = self._room_keys.find(session.room_id, session.session_id, self._context.me.user_id)
         if not (epoch and key):
@@ -98,13 +97,9 @@ class Delivery:
         ungranted = {device.id for device in lacking} - grants.keys()
         is_rekey = epoch.ours and self._epochs.is_rekey(epoch.room_id, epoch.id)
         rekey = self._prekeys.rotating_date if is_rekey else None
-        indices = dict(
-            self._store.run("SELECT device, first_index FROM shares WHERE session = ? AND owed", session.id)
-        )
+        indices = dict(self._store.run("SELECT device, first_index FROM shares WHERE session = ? AND owed", session.id))
         seal = self._context.keyring.seal
-        sealed = {
-            index: seal(epoch.secret, session.room_id, key.secret, index) for index in set(indices.values())
-        }
+        sealed = {index: seal(epoch.secret, session.room_id, key.secret, index) for index in set(indices.values())}
         messages = [
             (
                 device,
@@ -131,18 +126,12 @@ class Delivery:
         """Wrap the PSK for each device. The grant is None where the module took the wrap."""
         yield from self._peer_keys.refresh_rotating(devices, refreshed)
         floor = max(min_strength, strength(epoch.suite))
-        keys = [
-            (d, key) for d in devices if (key := self._peer_keys.rotating(d)) and strength(key.suite) >= floor
-        ]
-        results = self._context.keyring.wrap(
-            epoch.secret, [(device.descriptor, key.encoded) for device, key in keys]
-        )
+        keys = [(d, key) for d in devices if (key := self._peer_keys.rotating(d)) and strength(key.suite) >= floor]
+        results = self._context.keyring.wrap(epoch.secret, [(device.descriptor, key.encoded) for device, key in keys])
         wraps = [(device, key, wrap) for (device, key), wrap in zip(keys, results, strict=True) if wrap]
         grants: dict[int, wire.Grant | None] = {device.id: epoch.grant(wrap) for device, _, wrap in wraps}
         local = [
-            (device, wrap)
-            for device, key, wrap in wraps
-            if key.via_module and self._module.serves(device.user_id)
+            (device, wrap) for device, key, wrap in wraps if key.via_module and self._module.serves(device.user_id)
         ]
         if local:
             is_first_upload = epoch.ours and not self._epochs.has_granted(epoch)
@@ -159,9 +148,7 @@ class Delivery:
         yield from self._olm.open_missing(devices)
         # The policy or a pin may have changed during the claim.
         still_owed = {device.id for device in self._owed(session)}
-        keys = dict(
-            self._store.run("SELECT device, secret FROM shares WHERE session = ? AND owed", session.id)
-        )
+        keys = dict(self._store.run("SELECT device, secret FROM shares WHERE session = ? AND owed", session.id))
         content = {
             "algorithm": wire.MEGOLM,
             "room_id": session.room_id,

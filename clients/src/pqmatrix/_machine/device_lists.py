@@ -56,12 +56,8 @@ class DeviceLists:
         total = QueryAnswer({}, {})
         for batch in batches(self.stale(user_ids)):
             with self._store.transaction(durable=False):
-                self._store.run_many(
-                    "INSERT OR IGNORE INTO users VALUES (?, 1, NULL)", ((user,) for user in batch)
-                )
-                changes = self._store.run(
-                    f"SELECT user_id, stale FROM users WHERE user_id IN {LIST}", as_list(batch)
-                )
+                self._store.run_many("INSERT OR IGNORE INTO users VALUES (?, 1, NULL)", ((user,) for user in batch))
+                changes = self._store.run(f"SELECT user_id, stale FROM users WHERE user_id IN {LIST}", as_list(batch))
             body: dict[str, Any] = {"device_keys": {user: [] for user in batch}, "timeout": 10_000}
             answer = yield from call("POST", client_path("keys", "query"), body, QueryAnswer)
             with self._store.transaction():
@@ -69,9 +65,7 @@ class DeviceLists:
                     if user_id in answer.device_keys and server_of(user_id) not in answer.failures:
                         self._apply(user_id, answer.device_keys[user_id])
                         self._store.run(
-                            "UPDATE users SET stale = stale - ?, failed_at = NULL WHERE user_id = ?",
-                            count,
-                            user_id,
+                            "UPDATE users SET stale = stale - ?, failed_at = NULL WHERE user_id = ?", count, user_id
                         )
                     else:
                         self._store.run(
@@ -98,9 +92,7 @@ class DeviceLists:
 
 def _verify(user_id: str, device_id: str, entry: Any) -> tuple[Identity, str]:
     keys = msgspec.convert(entry, _DeviceKeys)
-    ed25519, curve25519 = (
-        _canonical_key(keys.keys[f"{kind}:{device_id}"]) for kind in ("ed25519", "curve25519")
-    )
+    ed25519, curve25519 = (_canonical_key(keys.keys[f"{kind}:{device_id}"]) for kind in ("ed25519", "curve25519"))
     if (keys.user_id, keys.device_id) != (user_id, device_id):
         raise ValueError("they name another device")
     if not is_signed(entry, user_id, device_id, ed25519):

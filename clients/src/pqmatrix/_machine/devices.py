@@ -62,11 +62,7 @@ class Device(NamedTuple):
     @property
     def may_get_keys(self) -> bool:
         is_usable = self.is_post_quantum or self.is_classical
-        return (
-            is_usable
-            and self.listing == Listing.LISTED
-            and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
-        )
+        return is_usable and self.listing == Listing.LISTED and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
 
 
 class Devices:
@@ -75,9 +71,7 @@ class Devices:
         self._store = context.store
 
     def where(self, condition: str, *parameters: object) -> list[Device]:
-        return [
-            Device(*row) for row in self._store.run(f"SELECT * FROM devices WHERE {condition}", *parameters)
-        ]
+        return [Device(*row) for row in self._store.run(f"SELECT * FROM devices WHERE {condition}", *parameters)]
 
     def get(self, row_id: int) -> Device:
         return self.where("id = ?", row_id)[0]
@@ -89,9 +83,7 @@ class Devices:
         return self.where(f"user_id IN {LIST} AND listing = ?", as_list(user_ids), Listing.LISTED)
 
     def set_trust(self, devices: Iterable[Device], trust: Trust) -> None:
-        self._store.run(
-            f"UPDATE devices SET trust = ? WHERE id IN {LIST}", trust, as_list(d.id for d in devices)
-        )
+        self._store.run(f"UPDATE devices SET trust = ? WHERE id IN {LIST}", trust, as_list(d.id for d in devices))
 
     def remember(self, identity: Identity) -> Device:
         """The identity's row. A new one is unlisted, so it gets no keys."""
@@ -105,7 +97,8 @@ class Devices:
             encoded = digest = b""
         return self.get(
             self._store.value(
-                f"INSERT INTO devices ({', '.join(Identity._fields)}, descriptor, digest) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                f"""INSERT INTO devices ({", ".join(Identity._fields)}, descriptor, digest)
+                   VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id""",
                 *identity,
                 encoded,
                 digest,
@@ -114,9 +107,7 @@ class Devices:
 
     def introduce(self, peer: Descriptor) -> Device:
         """Record the self-signed identity in a handshake."""
-        device = self.remember(
-            Identity(peer.user_id, peer.device_id, peer.ed25519, peer.curve25519, peer.pq_identity)
-        )
+        device = self.remember(Identity(peer.user_id, peer.device_id, peer.ed25519, peer.curve25519, peer.pq_identity))
         # The device itself says that it has upgraded, whatever the server lists.
         for former in self._namesakes(device):
             if former.listing == Listing.LISTED and _is_upgrade(former, device):
@@ -141,9 +132,7 @@ class Devices:
             trust = _inherited_trust(device, others)
             if downgraded:
                 logger.warning(
-                    "Device %r of %r was post-quantum and now is not; it gets no keys",
-                    device.device_id,
-                    device.user_id,
+                    "Device %r of %r was post-quantum and now is not; it gets no keys", device.device_id, device.user_id
                 )
         # A pinned identity stays in use beside the classical one that claims its place.
         self._remove(other for other in others if not (downgraded and other.is_post_quantum))
@@ -153,9 +142,7 @@ class Devices:
         )
 
     def _namesakes(self, device: Device) -> list[Device]:
-        return self.where(
-            "user_id = ? AND device_id = ? AND id != ?", device.user_id, device.device_id, device.id
-        )
+        return self.where("user_id = ? AND device_id = ? AND id != ?", device.user_id, device.device_id, device.id)
 
     def _remove(self, devices: Iterable[Device]) -> None:
         listed = as_list(d.id for d in devices if d.listing == Listing.LISTED)

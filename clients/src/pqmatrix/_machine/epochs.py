@@ -46,9 +46,7 @@ class Epochs:
         now, roster_hash = self._context.now(), wire.roster_hash(roster)
         header = wire.encode(wire.EpochHeader(room_id, self._context.me.digest, now, suite, roster_hash))
         epoch_id, secret = self._context.keyring.create_epoch(header)
-        return Epoch(
-            epoch_id, room_id, suite, now, now, True, True, False, header, secret, roster_hash, roster
-        )
+        return Epoch(epoch_id, room_id, suite, now, now, True, True, False, header, secret, roster_hash, roster)
 
     def create(self, room: Room, readers: Sequence[Device]) -> Epoch:
         """A FULL rekey. Its suite is the weakest that the PSK will be wrapped under."""
@@ -86,28 +84,22 @@ class Epochs:
         # An epoch from before a rekey may reach us after it.
         self._store.run(
             """UPDATE epochs SET retired = 1 WHERE id = ? AND started < (
-                   SELECT max(started) FROM rekeys JOIN epochs ON id = epoch AND epochs.room_id = rekeys.room_id WHERE rekeys.room_id = ?)""",
+                   SELECT max(started) FROM rekeys JOIN epochs USING (room_id) WHERE id = epoch AND room_id = ?)""",
             epoch_id,
             fields.room_id,
         )
         return Epoch(*self._store.run("SELECT * FROM epochs WHERE id = ?", epoch_id)[0])
 
     def is_rekey(self, room_id: str, epoch_id: bytes) -> bool:
-        return bool(
-            self._store.run("SELECT 1 FROM rekeys WHERE room_id = ? AND epoch = ?", room_id, epoch_id)
-        )
+        return bool(self._store.run("SELECT 1 FROM rekeys WHERE room_id = ? AND epoch = ?", room_id, epoch_id))
 
     def retire_all_but(self, room_id: str, epoch_id: bytes) -> None:
         """An explicit rekey."""
-        self._store.run(
-            "INSERT OR IGNORE INTO rekeys VALUES (?, ?, ?)", room_id, epoch_id, self._context.now()
-        )
+        self._store.run("INSERT OR IGNORE INTO rekeys VALUES (?, ?, ?)", room_id, epoch_id, self._context.now())
         self._store.run("UPDATE epochs SET retired = 1 WHERE room_id = ? AND id != ?", room_id, epoch_id)
 
     def add_holders(self, epoch: Epoch, devices: Iterable[Device], *, has_psk: bool = True) -> None:
-        self._store.run_many(
-            "REPLACE INTO holders VALUES (?, ?, ?)", ((epoch.id, d.digest, has_psk) for d in devices)
-        )
+        self._store.run_many("REPLACE INTO holders VALUES (?, ?, ?)", ((epoch.id, d.digest, has_psk) for d in devices))
 
     def has_granted(self, epoch: Epoch) -> bool:
         return bool(self._store.run("SELECT 1 FROM holders WHERE epoch = ? AND has_psk LIMIT 1", epoch.id))
@@ -119,9 +111,7 @@ class Epochs:
 
     def doubt_holder(self, epoch_id: bytes, device: Device) -> None:
         """Our wrap may have been lost. The device still counts as a holder, but is wrapped for again."""
-        self._store.run(
-            "UPDATE holders SET has_psk = 0 WHERE epoch = ? AND digest = ?", epoch_id, device.digest
-        )
+        self._store.run("UPDATE holders SET has_psk = 0 WHERE epoch = ? AND digest = ?", epoch_id, device.digest)
 
     def holders(self, epoch: Epoch) -> set[bytes]:
         known = self._store.column("SELECT digest FROM holders WHERE epoch = ?", epoch.id)
@@ -156,11 +146,7 @@ class Epochs:
             room.room_id,
             limits.EPOCH_CANDIDATES,
         )
-        usable = (
-            epoch
-            for epoch in map(Epoch._make, rows)
-            if epoch.roster or epoch.roster_hash not in without_roster
-        )
+        usable = (epoch for epoch in map(Epoch._make, rows) if epoch.roster or epoch.roster_hash not in without_roster)
         return next((epoch for epoch in usable if self.fits(epoch, room, readers)), None)
 
     def fetch_roster(self, epoch: Epoch) -> Flow[None]:

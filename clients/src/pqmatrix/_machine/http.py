@@ -65,9 +65,7 @@ def client_path(*parts: str) -> str:
 
 def call(method: str, path: str, body: object, shape: type[T], *, may_repeat: bool = True) -> Flow[T]:
     """Call a JSON endpoint. A server error is tried again at once if that is safe."""
-    request = Request(
-        method, path, None if body is None else msgspec.json.encode(body), may_repeat=may_repeat
-    )
+    request = Request(method, path, None if body is None else msgspec.json.encode(body), may_repeat=may_repeat)
     for _ in range(limits.REQUEST_TRIES if may_repeat else 1):
         response = yield request
         if response.status < 500:

@@ -92,16 +92,9 @@ class Inbox:
             self._wants.add(Subject.CHANNEL, "", encode_base64(channel_id), sender, digest.hex())
 
     def _park(self, sender: str, channel_id: bytes, message: bytes) -> None:
-        if (
-            self._store.value("SELECT count(*) FROM inbox WHERE sender = ?", sender)
-            < limits.MAX_PARKED_PER_SENDER
-        ):
+        if self._store.value("SELECT count(*) FROM inbox WHERE sender = ?", sender) < limits.MAX_PARKED_PER_SENDER:
             self._store.run(
-                "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?)",
-                sender,
-                channel_id,
-                message,
-                self._context.now(),
+                "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?)", sender, channel_id, message, self._context.now()
             )
 
     def _unpark(self, sender: str, channel_id: bytes) -> None:

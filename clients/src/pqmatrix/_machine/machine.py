@@ -69,15 +69,9 @@ class Machine:
         self._delivery = delivery = Delivery(
             context, devices, rooms, module, prekeys, peer_keys, channels, olm, epochs, outbound, keys
         )
-        self.sender = Sender(
-            context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox
-        )
-        self._asking = asking = Asking(
-            context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys
-        )
-        self.answering = answering = Answering(
-            context, devices, lists, rooms, channels, olm, epochs, outbound, keys
-        )
+        self.sender = Sender(context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox)
+        self._asking = asking = Asking(context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys)
+        self.answering = answering = Answering(context, devices, lists, rooms, channels, olm, epochs, outbound, keys)
         inbox = Inbox(
             context,
             devices,
@@ -94,9 +88,7 @@ class Machine:
             answering,
         )
         classical = ClassicalInbox(context, devices, olm, outbound, keys, wants, asking, answering)
-        self.sync = SyncReader(
-            context, lists, rooms, self.publisher.stock, outbound, self.timeline, inbox, classical
-        )
+        self.sync = SyncReader(context, lists, rooms, self.publisher.stock, outbound, self.timeline, inbox, classical)
         self._cleaned_up: int | None = None
 
     @classmethod

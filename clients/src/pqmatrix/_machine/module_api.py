@@ -97,9 +97,7 @@ class ModuleApi:
 
     def upload(self, serial: int, one_time_keys: list[bytes], rotating_key: bytes | None) -> Flow[KeyCount]:
         return self._call(
-            "keys/upload",
-            {"serial": serial, "one_time_keys": one_time_keys, "rotating_key": rotating_key},
-            KeyCount,
+            "keys/upload", {"serial": serial, "one_time_keys": one_time_keys, "rotating_key": rotating_key}, KeyCount
         )
 
     def retire(self, through: int) -> Flow[KeyCount]:

@@ -63,9 +63,7 @@ class Olm:
 
     def open(self, devices: Sequence[Device]) -> Flow[None]:
         for batch in batches(devices):
-            claimed = yield from claim_stock(
-                [(d.user_id, d.device_id) for d in batch], wire.OLM_KEY_ALGORITHM
-            )
+            claimed = yield from claim_stock([(d.user_id, d.device_id) for d in batch], wire.OLM_KEY_ALGORITHM)
             keys = [
                 (device.curve25519, key["key"])
                 for device, key in zip(batch, claimed, strict=True)
@@ -103,10 +101,7 @@ class Olm:
                     self.save(device.curve25519, session_id, result[0])
                     ciphertext = {device.curve25519: {"type": result[1], "body": result[2]}}
                     contents.append(
-                        (
-                            device,
-                            {"algorithm": wire.OLM, "sender_key": me.curve25519, "ciphertext": ciphertext},
-                        )
+                        (device, {"algorithm": wire.OLM, "sender_key": me.curve25519, "ciphertext": ciphertext})
                     )
             self._outbox.add("m.room.encrypted", contents)
         return {device.id for device, _ in contents}
@@ -121,11 +116,7 @@ class Olm:
             self._store.get("account"), sessions, content.sender_key, message.type, message.body
         )
         payload = msgspec.json.decode(text, type=OlmPayload)
-        if (payload.sender, payload.recipient, payload.recipient_keys.ed25519) != (
-            sender,
-            me.user_id,
-            me.ed25519,
-        ):
+        if (payload.sender, payload.recipient, payload.recipient_keys.ed25519) != (sender, me.user_id, me.ed25519):
             raise ValueError("the payload names another sender or recipient")
         self.save(content.sender_key, *session)
         if account:
@@ -136,11 +127,13 @@ class Olm:
     def save(self, curve25519: str, session_id: str, secret: bytes) -> None:
         """The session becomes the one that is used for sending."""
         self._store.run(
-            "REPLACE INTO olm_sessions VALUES (?, ?, (SELECT coalesce(max(turn), 0) + 1 FROM olm_sessions WHERE curve25519 = ?), ?)",
+            """REPLACE INTO olm_sessions VALUES (?, ?, (SELECT coalesce(max(turn), 0) + 1
+               FROM olm_sessions WHERE curve25519 = ?), ?)""",
             *(curve25519, session_id, curve25519, secret),
         )
         self._store.run(
-            "DELETE FROM olm_sessions WHERE rowid IN (SELECT rowid FROM olm_sessions WHERE curve25519 = ? ORDER BY turn DESC LIMIT -1 OFFSET ?)",
+            """DELETE FROM olm_sessions WHERE rowid IN (SELECT rowid FROM olm_sessions
+               WHERE curve25519 = ? ORDER BY turn DESC LIMIT -1 OFFSET ?)""",
             curve25519,
             limits.SESSIONS_PER_DEVICE,
         )

@@ -25,9 +25,7 @@ class Outbound:
         self._store = context.store
 
     def where(self, condition: str, *parameters: object) -> list[Session]:
-        return [
-            Session(*row) for row in self._store.run(f"SELECT * FROM outbound WHERE {condition}", *parameters)
-        ]
+        return [Session(*row) for row in self._store.run(f"SELECT * FROM outbound WHERE {condition}", *parameters)]
 
     def live(self, room_id: str) -> Session | None:
         return next(iter(self.where("room_id = ? AND secret IS NOT NULL", room_id)), None)
@@ -36,7 +34,8 @@ class Outbound:
         self.end(room_id)
         secret, key = self._context.keyring.create_outbound()
         [row] = self._store.run(
-            "INSERT INTO outbound (session_id, room_id, epoch, post_quantum, created, secret) VALUES (?, ?, ?, ?, ?, ?) RETURNING *",
+            """INSERT INTO outbound (session_id, room_id, epoch, post_quantum, created, secret)
+               VALUES (?, ?, ?, ?, ?, ?) RETURNING *""",
             *(key.session_id, room_id, epoch_id, post_quantum, self._context.now(), secret),
         )
         return Session(*row), key
@@ -57,9 +56,7 @@ class Outbound:
     def encrypt(self, session: Session, plaintext: bytes) -> str:
         """The ratchet is saved before the ciphertext exists anywhere else, so no index is used twice."""
         secret, ciphertext = self._context.keyring.megolm_encrypt(session.secret, plaintext)
-        self._store.run(
-            "UPDATE outbound SET secret = ?, next_index = next_index + 1 WHERE id = ?", secret, session.id
-        )
+        self._store.run("UPDATE outbound SET secret = ?, next_index = next_index + 1 WHERE id = ?", secret, session.id)
         return ciphertext
 
     def readers(self, session: Session) -> set[int]:
@@ -83,8 +80,5 @@ class Outbound:
             signed_key = self._context.keyring.signed_key(session.secret)
         self._store.run_many(
             "INSERT INTO shares (session, device, first_index, secret) VALUES (?, ?, ?, ?)",
-            (
-                (session.id, d.id, session.next_index, None if d.is_post_quantum else signed_key)
-                for d in devices
-            ),
+            ((session.id, d.id, session.next_index, None if d.is_post_quantum else signed_key) for d in devices),
         )

@@ -32,9 +32,7 @@ class Outbox:
                 nested.setdefault(user_id, {})[device_id] = content
             path = client_path("sendToDevice", event_type, secrets.token_urlsafe(12))
             self._store.run(
-                "INSERT INTO outbox (path, body) VALUES (?, ?)",
-                path,
-                msgspec.json.encode({"messages": nested}),
+                "INSERT INTO outbox (path, body) VALUES (?, ?)", path, msgspec.json.encode({"messages": nested})
             )
 
     @property

@@ -38,10 +38,7 @@ def claim_stock(addresses: Sequence[tuple[str, str]], algorithm: str) -> Flow[li
     answer = yield from call(
         "POST", client_path("keys", "claim"), {"one_time_keys": wanted, "timeout": 10_000}, _Claimed
     )
-    return [
-        next(iter(answer.one_time_keys.get(user, {}).get(device, {}).values()), None)
-        for user, device in addresses
-    ]
+    return [next(iter(answer.one_time_keys.get(user, {}).get(device, {}).values()), None) for user, device in addresses]
 
 
 class PeerKeys:
@@ -52,7 +49,8 @@ class PeerKeys:
 
     def rotating(self, device: Device) -> PeerKey | None:
         rows = self._store.run(
-            "SELECT prekey, suite, via_module FROM rotating_keys JOIN devices ON id = device WHERE device = ? AND prekey NOT NULL",
+            """SELECT prekey, suite, via_module FROM rotating_keys JOIN devices ON id = device
+               WHERE device = ? AND prekey NOT NULL""",
             device.id,
         )
         return PeerKey(*rows[0]) if rows else None
@@ -75,9 +73,7 @@ class PeerKeys:
                 query = [(d.user_id, d.device_id, self._known_key_id(d)) for d in local]
                 keys = yield from self._module.keys("keys/rotating", query)
                 settled = self._accept_rotating(_verify(local, keys), via_module=True)
-                settled |= {
-                    d.id for d, key, asked in zip(local, keys, query, strict=True) if key is True and asked[2]
-                }
+                settled |= {d.id for d, key, asked in zip(local, keys, query, strict=True) if key is True and asked[2]}
             rest = [device for device in batch if device.id not in settled]
             settled |= self._accept_rotating(
                 (yield from self._claim_stock(rest, wire.ROTATING_ALGORITHM)), via_module=False
@@ -97,9 +93,7 @@ class PeerKeys:
             )
             refreshed |= self._accept_rotating(claimed, via_module=True)
         answered = {device.id for device, _ in claimed}
-        claimed += yield from self._claim_stock(
-            [d for d in devices if d.id not in answered], wire.ONE_TIME_ALGORITHM
-        )
+        claimed += yield from self._claim_stock([d for d in devices if d.id not in answered], wire.ONE_TIME_ALGORITHM)
         keys: dict[int, PeerKey | None] = {
             device.id: PeerKey(key.encoded, key.suite)
             for device, key in claimed
@@ -110,15 +104,9 @@ class PeerKeys:
         starved = [device for device in devices if device.id not in keys]
         yield from self.refresh_rotating(starved, refreshed)
         keys |= {device.id: self.rotating(device) for device in starved}
-        return [
-            (device, key)
-            for device in devices
-            if (key := keys[device.id]) and strength(key.suite) >= min_strength
-        ]
+        return [(device, key) for device in devices if (key := keys[device.id]) and strength(key.suite) >= min_strength]
 
-    def _claim_stock(
-        self, devices: Sequence[Device], algorithm: str
-    ) -> Flow[list[tuple[Device, PrekeyInfo]]]:
+    def _claim_stock(self, devices: Sequence[Device], algorithm: str) -> Flow[list[tuple[Device, PrekeyInfo]]]:
         keys = yield from claim_stock([(d.user_id, d.device_id) for d in devices], algorithm)
         return _verify(devices, [_from_base64(key) for key in keys])
 
@@ -133,9 +121,7 @@ class PeerKeys:
         accepted = set()
         with self._store.transaction(durable=False):
             for device, key in keys:
-                known = self._store.run(
-                    "SELECT created, key_id FROM rotating_keys WHERE device = ?", device.id
-                )
+                known = self._store.run("SELECT created, key_id FROM rotating_keys WHERE device = ?", device.id)
                 date, known_id = known[0] if known else (-1, None)
                 if key.kind != KeyKind.ROTATING or (key.created <= date and key.id != known_id):
                     continue

@@ -80,9 +80,7 @@ class Prekeys:
         date = max(now, last + 1) if last <= now + limits.CLOCK_SKEW else now
         with self._store.transaction():
             [key] = self._create(KeyKind.ROTATING, self._suite, 1, date)
-            self._store.set(
-                rotating_id=key.id, rotating_key=key.encoded, rotating_date=date, suite=self._suite
-            )
+            self._store.set(rotating_id=key.id, rotating_key=key.encoded, rotating_date=date, suite=self._suite)
 
     def offered(self, *, via_module: bool) -> list[tuple[int, int | None]]:
         """The date and serial of each one-time key that a route may still hold."""
@@ -99,9 +97,7 @@ class Prekeys:
         self._retire("kind = ? AND id != ?", KeyKind.ROTATING, self.rotating.id)
 
     def retire_expired(self) -> None:
-        self._retire(
-            "kind = ? AND created < ?", KeyKind.ONE_TIME, self._context.now() - limits.ONE_TIME_KEY_LIFETIME
-        )
+        self._retire("kind = ? AND created < ?", KeyKind.ONE_TIME, self._context.now() - limits.ONE_TIME_KEY_LIFETIME)
 
     def has_outlived_secrets(self) -> bool:
         return bool(self._store.run("SELECT 1 FROM prekeys WHERE retired < ? LIMIT 1", self._grace_start()))
@@ -117,19 +113,11 @@ class Prekeys:
 
     def _retire(self, condition: str, *parameters: object) -> None:
         self._store.run(
-            f"UPDATE prekeys SET retired = ? WHERE retired IS NULL AND {condition}",
-            self._context.now(),
-            *parameters,
+            f"UPDATE prekeys SET retired = ? WHERE retired IS NULL AND {condition}", self._context.now(), *parameters
         )
 
     def _create(
-        self,
-        kind: KeyKind,
-        suite: int,
-        count: int,
-        date: int,
-        serial: int | None = None,
-        retired: int | None = None,
+        self, kind: KeyKind, suite: int, count: int, date: int, serial: int | None = None, retired: int | None = None
     ) -> list[Published]:
         keys = (
             self._context.keyring.create_prekeys(self._store.get("account"), kind, suite, date, count)

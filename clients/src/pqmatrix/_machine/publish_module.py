@@ -58,9 +58,7 @@ class ModulePublisher:
                 serial = self._store.get("serial_sent", 0) + 1
                 self._store.set(serial_sent=serial)
                 keys = [key.encoded for key in self._prekeys.create_one_time(missing, serial)]
-            count = yield from self._module.upload(
-                serial, keys, None if has_rotating_key else rotating.encoded
-            )
+            count = yield from self._module.upload(serial, keys, None if has_rotating_key else rotating.encoded)
             if (count.serial, count.rotating_key_id) != (serial, rotating.id):
                 raise RequestFailed("The module did not take our keys")
         self._store.set(serial_confirmed=count.serial, module_rotating_id=rotating.id)
@@ -75,9 +73,7 @@ class ModulePublisher:
             if self._context.allow("replace prekeys", limits.KEY_REPLACEMENTS):
                 logger.warning("The module and this store disagree about our keys; replacing them")
                 self._prekeys.replace_all()
-            self._store.set(
-                withdraw_module=True, serial_sent=max(sent, count.serial), serial_confirmed=count.serial
-            )
+            self._store.set(withdraw_module=True, serial_sent=max(sent, count.serial), serial_confirmed=count.serial)
 
     def _retire(self, count: KeyCount) -> Flow[KeyCount]:
         generation = self._prekeys.rotating.id

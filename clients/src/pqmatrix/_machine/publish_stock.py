@@ -49,11 +49,7 @@ class StockPublisher:
     @property
     def is_due(self) -> bool:
         return (
-            not (
-                self.has_published_identity
-                and self.has_rotating_key
-                and self._store.get("olm_fallback_published")
-            )
+            not (self.has_published_identity and self.has_rotating_key and self._store.get("olm_fallback_published"))
             or self._is_fallback_due()
             or self._must_withdraw_pq()
             or bool(self._store.get("withdraw_olm"))
@@ -85,10 +81,7 @@ class StockPublisher:
         if self._is_fallback_due():
             account, key = context.keyring.create_olm_fallback_key(self._store.get("account"))
             self._store.set(
-                account=account,
-                olm_fallback=key,
-                olm_fallback_date=context.now(),
-                olm_fallback_published=False,
+                account=account, olm_fallback=key, olm_fallback_date=context.now(), olm_fallback_published=False
             )
         fallback_keys: dict[str, Any] = {}
         if not self._store.get("olm_fallback_published"):
@@ -150,15 +143,11 @@ class StockPublisher:
             count = self._count(algorithm)
             return pool - count if self.counts is not None and count <= pool // 2 else 0
 
-        return shortfall(wire.OLM_KEY_ALGORITHM, limits.OLM_POOL), shortfall(
-            wire.ONE_TIME_ALGORITHM, self._pool()
-        )
+        return shortfall(wire.OLM_KEY_ALGORITHM, limits.OLM_POOL), shortfall(wire.ONE_TIME_ALGORITHM, self._pool())
 
     def _is_fallback_due(self) -> bool:
         date = self._store.get("olm_fallback_date")
-        return date is None or (
-            self._fallback_was_used and self._context.elapsed(date) >= limits.OLM_FALLBACK_PERIOD
-        )
+        return date is None or (self._fallback_was_used and self._context.elapsed(date) >= limits.OLM_FALLBACK_PERIOD)
 
     def _must_withdraw_pq(self) -> bool:
         return bool(self._store.get("withdraw_stock")) or any(

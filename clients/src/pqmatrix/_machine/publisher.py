@@ -20,10 +20,7 @@ class Publisher:
     @property
     def is_due(self) -> bool:
         return not self._context.is_backing_off("publish") and (
-            self._module.is_check_due
-            or self._prekeys.is_rotation_due
-            or self.stock.is_due
-            or self._in_module.is_due
+            self._module.is_check_due or self._prekeys.is_rotation_due or self.stock.is_due or self._in_module.is_due
         )
 
     def note_handshake(self, user_id: str, prekey: OwnPrekey) -> None:

@@ -48,28 +48,18 @@ class RoomKeys:
 
     def by_session(self, session_id: str) -> list[RoomKey]:
         """Every claim to the session. Another member's claim to it cannot displace its owner's."""
-        return [
-            RoomKey(*row)
-            for row in self._store.run("SELECT * FROM room_keys WHERE session_id = ?", session_id)
-        ]
+        return [RoomKey(*row) for row in self._store.run("SELECT * FROM room_keys WHERE session_id = ?", session_id)]
 
     def find(self, room_id: str, session_id: str, sender: str) -> RoomKey | None:
-        keys = [
-            key
-            for key in self.by_session(session_id)
-            if key.room_id == room_id and key.sender in (sender, "")
-        ]
+        keys = [key for key in self.by_session(session_id) if key.room_id == room_id and key.sender in (sender, "")]
         return max(keys, key=lambda key: key.sender, default=None)
 
-    def add(
-        self, room_id: str, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool = False
-    ) -> bool:
+    def add(self, room_id: str, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool = False) -> bool:
         """Returns whether we can now read more."""
         if strength(label.suite) < self._rooms.get(room_id).min_strength:
             label = label._replace(suite=0)
         known = next(
-            (k for k in self.by_session(key.session_id) if k.room_id == room_id and _same_claim(k, origin)),
-            None,
+            (k for k in self.by_session(key.session_id) if k.room_id == room_id and _same_claim(k, origin)), None
         )
         if known is None:
             self._store.run(
@@ -88,16 +78,12 @@ class RoomKeys:
             )
         elif not self._merge(known, origin, key, label, second_hand=second_hand):
             return False
-        self._store.run(
-            "UPDATE waiting SET ready = 1 WHERE session_id = ? AND room_id = ?", key.session_id, room_id
-        )
+        self._store.run("UPDATE waiting SET ready = 1 WHERE session_id = ? AND room_id = ?", key.session_id, room_id)
         wants = self._wants.find(Subject.SESSION, room_id, key.session_id)
         self._wants.remove([want for want in wants if origin.user_id in (want.user_id, "")])
         return True
 
-    def _merge(
-        self, known: RoomKey, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool
-    ) -> bool:
+    def _merge(self, known: RoomKey, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool) -> bool:
         is_same = known.curve25519 == origin.curve25519 and self._context.keyring.keys_are_connected(
             known.secret, key.blob
         )
@@ -112,13 +98,7 @@ class RoomKeys:
         self._store.run(
             """UPDATE room_keys SET sender = ?, curve25519 = ?, ed25519 = ?, first_index = ?, suite = ?, confined = ?,
                second_hand = ?, secret = ? WHERE id = ?""",
-            *(
-                owner.user_id,
-                owner.curve25519,
-                owner.ed25519,
-                key.index if is_better else known.first_index,
-                suite,
-            ),
+            *(owner.user_id, owner.curve25519, owner.ed25519, key.index if is_better else known.first_index, suite),
             *(known.confined or label.confined, known.second_hand and second_hand),
             *(key.blob if is_better else known.secret, known.id),
         )
@@ -127,12 +107,7 @@ class RoomKeys:
     def announce(self, event_type: str, room_id: str, session_id: str, sender: Origin) -> None:
         content = {"algorithm": wire.MEGOLM, "room_id": room_id, "session_id": session_id}
         self._context.notices.append(
-            {
-                "type": event_type,
-                "sender": sender.user_id,
-                "sender_key": sender.curve25519,
-                "content": content,
-            }
+            {"type": event_type, "sender": sender.user_id, "sender_key": sender.curve25519, "content": content}
         )
 
     def export(self) -> Iterator[dict[str, Any]]:
@@ -153,12 +128,7 @@ class RoomKeys:
     def import_entry(self, entry: Any, *, second_hand: bool = True) -> bool:
         """Returns whether the entry was usable. Its label is classical: a file cannot prove more."""
         match entry:
-            case {
-                "algorithm": wire.MEGOLM,
-                "room_id": room_id,
-                "sender_key": curve25519,
-                "session_key": str(exported),
-            }:
+            case {"algorithm": wire.MEGOLM, "room_id": room_id, "sender_key": curve25519, "session_key": str(exported)}:
                 claimed = entry.get("sender_claimed_keys")
                 ed25519 = claimed.get("ed25519", "") if isinstance(claimed, dict) else ""
                 try:
@@ -167,9 +137,7 @@ class RoomKeys:
                 except wire.MALFORMED:
                     return False
                 if wire.is_name(room_id):
-                    self.add(
-                        room_id, origin, key, Label(confined=_EXPORT_MARKER in entry), second_hand=second_hand
-                    )
+                    self.add(room_id, origin, key, Label(confined=_EXPORT_MARKER in entry), second_hand=second_hand)
                     return True
         return False
 

@@ -156,9 +156,7 @@ class Rooms:
         with self._store.transaction():
             self._store.run("INSERT OR IGNORE INTO rooms (room_id) VALUES (?)", room_id)
             # Members are tracked only from here on.
-            self._store.run(
-                "UPDATE rooms SET encrypted = 1, loaded = 0 WHERE room_id = ? AND NOT encrypted", room_id
-            )
+            self._store.run("UPDATE rooms SET encrypted = 1, loaded = 0 WHERE room_id = ? AND NOT encrypted", room_id)
             if content:
                 self._store.run(
                     """UPDATE rooms SET mode = max(mode, ?), min_strength = max(min_strength, ?), unknown_policy = ?,
@@ -183,14 +181,8 @@ class Rooms:
             if event.type == _ENCRYPTION and not event.state_key:
                 self.latch(room_id, event.content)
             elif event.type == _VISIBILITY and not event.state_key:
-                invitees_read = event.content.get("history_visibility") in (
-                    "invited",
-                    "shared",
-                    "world_readable",
-                )
-                self._store.run(
-                    "UPDATE rooms SET invitees_read = ? WHERE room_id = ?", invitees_read, room_id
-                )
+                invitees_read = event.content.get("history_visibility") in ("invited", "shared", "world_readable")
+                self._store.run("UPDATE rooms SET invitees_read = ? WHERE room_id = ?", invitees_read, room_id)
             elif event.type == _MEMBER:
                 memberships[event.state_key] = str(event.content.get("membership"))
                 if event.state_key == self._context.me.user_id:
@@ -207,12 +199,9 @@ class Rooms:
             f"SELECT user_id FROM members WHERE joined AND user_id IN {LIST}", as_list(present)
         )
         self._device_lists.mark_stale(set(present) - set(watched))
-        self._store.run(
-            f"DELETE FROM members WHERE room_id = ? AND user_id IN {LIST}", room_id, as_list(memberships)
-        )
+        self._store.run(f"DELETE FROM members WHERE room_id = ? AND user_id IN {LIST}", room_id, as_list(memberships))
         self._store.run_many(
-            "INSERT INTO members VALUES (?, ?, ?)",
-            ((room_id, user, memberships[user] == "join") for user in present),
+            "INSERT INTO members VALUES (?, ?, ?)", ((room_id, user, memberships[user] == "join") for user in present)
         )
 
     def _note_arrival(self, room_id: str, event: _Event) -> None:
@@ -222,9 +211,7 @@ class Rooms:
                 return
         if event.content.get("membership") in _READERS:
             since = _positive(event.source.get("origin_server_ts"), self._context.now()) or 0
-            self._store.run(
-                "UPDATE rooms SET member_since = ? WHERE room_id = ? AND NOT member_since", since, room_id
-            )
+            self._store.run("UPDATE rooms SET member_since = ? WHERE room_id = ? AND NOT member_since", since, room_id)
 
 
 def _positive(value: object, most: int) -> int | None:
@@ -236,12 +223,7 @@ def _state_events(events: list[Any]) -> list[_Event]:
     found = []
     for event in events:
         match event:
-            case {"type": str(kind), "state_key": str(key)} if kind in (
-                _ENCRYPTION,
-                _MEMBER,
-                _VISIBILITY,
-                _CREATE,
-            ):
+            case {"type": str(kind), "state_key": str(key)} if kind in (_ENCRYPTION, _MEMBER, _VISIBILITY, _CREATE):
                 content = event.get("content")
                 if wire.is_name(key):
                     found.append(_Event(kind, key, content if isinstance(content, dict) else {}, event))

@@ -130,9 +130,7 @@ class Sender:
 
     def _trusted_audience(self, room: Room, ignore_unverified: bool) -> Audience:
         if room.unknown_policy:
-            raise PolicyError(
-                f"This release does not understand the policy of {room.room_id}: {room.unknown_policy}"
-            )
+            raise PolicyError(f"This release does not understand the policy of {room.room_id}: {room.unknown_policy}")
         audience = self._audience(room)
         if undecided := [device for device in audience.readers if device.trust == Trust.UNSET]:
             if not ignore_unverified:
@@ -176,11 +174,7 @@ class Sender:
         """Tell each excluded device once for each session."""
         notices = []
         # A downgraded identity shares its address with the pinned one, which may be reading.
-        reading = (
-            {(device.user_id, device.device_id) for device in audience.readers}
-            if audience.excluded
-            else set()
-        )
+        reading = {(device.user_id, device.device_id) for device in audience.readers} if audience.excluded else set()
         for device, obstacle in audience.excluded:
             is_new = self._store.run(
                 "INSERT OR IGNORE INTO withheld_sent VALUES (?, ?) RETURNING 1", session.id, device.id
@@ -193,7 +187,7 @@ class Sender:
                     "sender_key": self._context.me.curve25519,
                     "from_device": self._context.me.device_id,
                     "code": _WITHHELD_CODES.get(obstacle, "m.unauthorised"),
-                    "reason": f"No key was sent, because {obstacle.value if obstacle else 'the sender has blocked the device'}.",
+                    "reason": f"No key was sent: {obstacle.value if obstacle else 'the sender blocks the device'}.",
                 }
                 notices.append((device, content))
         self._outbox.add("m.room_key.withheld", notices)

@@ -51,7 +51,8 @@ class Store:
                 self.path or ":memory:", isolation_level=None, check_same_thread=False, cached_statements=256
             )
             connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON"
+                """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                   PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON"""
             )
             [version] = connection.execute("PRAGMA user_version").fetchone()
             if version > VERSION:
@@ -62,9 +63,7 @@ class Store:
                 script = (files(__package__) / f"schema_{step}.sql").read_text("utf-8")
                 connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {step}; COMMIT")
         except filelock.Timeout:
-            raise StoreError(
-                f"{self.path} is in use by another client; two would corrupt its ratchets"
-            ) from None
+            raise StoreError(f"{self.path} is in use by another client; two would corrupt its ratchets") from None
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"Cannot open {self.path}: {error}") from error
         return connection
@@ -128,6 +127,7 @@ class Store:
 
     def set(self, **values: object) -> None:
         self.run_many(
-            "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value WHERE value IS NOT excluded.value",
+            """INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value
+               WHERE value IS NOT excluded.value""",
             values.items(),
         )

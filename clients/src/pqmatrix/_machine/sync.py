@@ -89,8 +89,8 @@ class SyncReader:
 
     def _receive(self, event: Any) -> None:
         match event:
-            case {"type": str(kind), "sender": sender, "content": content} if (
-                kind in self._handlers and wire.is_name(sender)
+            case {"type": str(kind), "sender": sender, "content": content} if kind in self._handlers and wire.is_name(
+                sender
             ):
                 with self._context.skipping_bad_input(kind, sender):
                     self._handlers[kind](sender, content)
@@ -112,9 +112,7 @@ class SyncReader:
         session = self._outbound.live(room_id)
         if session is None:
             return
-        ours = [
-            event for event in timeline if dig(event, "content", "sender_key") == self._context.me.curve25519
-        ]
+        ours = [event for event in timeline if dig(event, "content", "sender_key") == self._context.me.curve25519]
         is_current = not has_gap
         if ours:
             try:
@@ -128,10 +126,7 @@ class SyncReader:
 
     def _note_key_counts(self, body: dict[str, Any]) -> None:
         with self._context.skipping_bad_input("key counts", "the server"):
-            counts, unused = (
-                body.get("device_one_time_keys_count"),
-                body.get("device_unused_fallback_key_types"),
-            )
+            counts, unused = (body.get("device_one_time_keys_count"), body.get("device_unused_fallback_key_types"))
             self._stock.note_sync(
                 None if counts is None else wire.parse(counts, dict[str, wire.Time]),
                 None if unused is None else wire.parse(unused, list[str]),

@@ -52,9 +52,7 @@ class Decrypted(NamedTuple):
 
 
 class Timeline:
-    def __init__(
-        self, context: Context, devices: Devices, rooms: Rooms, room_keys: RoomKeys, wants: Wants
-    ) -> None:
+    def __init__(self, context: Context, devices: Devices, rooms: Rooms, room_keys: RoomKeys, wants: Wants) -> None:
         self._context = context
         self._store = context.store
         self._devices = devices
@@ -76,13 +74,7 @@ class Timeline:
             if wait and key_may_come:
                 self._store.run(
                     "INSERT INTO waiting VALUES (?, ?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET ready = 0",
-                    *(
-                        event.event_id,
-                        room_id,
-                        event.content.session_id,
-                        self._context.now(),
-                        json.dumps(source),
-                    ),
+                    *(event.event_id, room_id, event.content.session_id, self._context.now(), json.dumps(source)),
                 )
         return result
 
@@ -138,9 +130,7 @@ class Timeline:
         claims = self._room_keys.by_session(session_id)
         if any(key.room_id == room_id for key in claims):
             return Unreadable.WRONG_SENDER
-        return (
-            Unreadable.WRONG_ROOM if any(key.sender == event.sender for key in claims) else Unreadable.NO_KEY
-        )
+        return Unreadable.WRONG_ROOM if any(key.sender == event.sender for key in claims) else Unreadable.NO_KEY
 
     def _is_replay(self, key: RoomKey, event: EncryptedEvent) -> bool:
         """Goes by the signature, not the index: a sender restored from a backup reuses indices in good faith."""
@@ -148,9 +138,7 @@ class Timeline:
         ciphertext = hashlib.sha256(b"%d " % key.id + signature).digest()[:12]
         event_hash = hashlib.sha256(event.event_id.encode()).digest()[:12]
         self._store.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", ciphertext, event_hash)
-        return bool(
-            self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext) != event_hash
-        )
+        return bool(self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext) != event_hash)
 
     def _could_be_for_us(self, room_id: str, event: EncryptedEvent) -> bool:
         device_since: int = self._store.get("created") - limits.CLOCK_SKEW

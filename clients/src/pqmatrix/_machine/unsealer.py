@@ -60,11 +60,7 @@ class Unsealer:
         )
         self._store.set(mailbox_due=True)
         self._wants.add(
-            Subject.EPOCH,
-            message.room_id,
-            encode_base64(message.epoch_id),
-            sender.user_id,
-            sender.digest.hex(),
+            Subject.EPOCH, message.room_id, encode_base64(message.epoch_id), sender.user_id, sender.digest.hex()
         )
 
     def unwrap(self, epoch_id: bytes, grant: wire.Grant) -> bytes | None:
@@ -83,8 +79,7 @@ class Unsealer:
         epoch = self._epochs.add(epoch_id, grant.header, secret, grant.roster)
         self._wants.remove(self._wants.find(Subject.EPOCH, epoch.room_id, encode_base64(epoch_id)))
         waiting = self._store.run(
-            "DELETE FROM sealed_keys WHERE epoch = ? RETURNING room_id, device, post_quantum, sealed",
-            epoch_id,
+            "DELETE FROM sealed_keys WHERE epoch = ? RETURNING room_id, device, post_quantum, sealed", epoch_id
         )
         for room_id, device, post_quantum, sealed in waiting:
             self._unseal(epoch, room_id, self._devices.get(device), post_quantum, sealed)

@@ -45,19 +45,7 @@ class Wants:
             """INSERT INTO wants (subject, room_id, name, user_id, device_hint, pq_only, asked, delay, created)
                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET tries = 0, delay = 0
                WHERE (delay IS NULL OR ? = 0) AND abs(asked - excluded.asked) >= ?""",
-            *(
-                subject,
-                room_id,
-                name,
-                user_id,
-                device_hint,
-                pq_only,
-                now,
-                delay,
-                now,
-                reopen_after,
-                reopen_after,
-            ),
+            *(subject, room_id, name, user_id, device_hint, pq_only, now, delay, now, reopen_after, reopen_after),
         )
 
     def find(self, subject: Subject, room_id: str, name: str) -> list[Want]:
@@ -87,15 +75,10 @@ class Wants:
         self._store.run("UPDATE wants SET delay = 0 WHERE delay IS NOT NULL AND user_id = ?", user_id)
 
     def close(self, wants: list[Want]) -> None:
-        self._store.run(
-            f"UPDATE wants SET delay = NULL WHERE id IN {LIST}", as_list(want.id for want in wants)
-        )
+        self._store.run(f"UPDATE wants SET delay = NULL WHERE id IN {LIST}", as_list(want.id for want in wants))
 
     def remove(self, wants: list[Want]) -> None:
         self._store.run(f"DELETE FROM wants WHERE id IN {LIST}", as_list(want.id for want in wants))
 
     def _where(self, condition: str, *parameters: object) -> list[Want]:
-        return [
-            Want(*row)
-            for row in self._store.run(f"SELECT {_COLUMNS} FROM wants WHERE {condition}", *parameters)
-        ]
+        return [Want(*row) for row in self._store.run(f"SELECT {_COLUMNS} FROM wants WHERE {condition}", *parameters)]

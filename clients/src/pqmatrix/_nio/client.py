@@ -107,9 +107,7 @@ class AsyncClient(BaseClient):
                 raise nio.LocalProtocolError(
                     f"This client holds the keys of {me.user_id} {me.device_id}; make a new one"
                 )
-        elif machine := open_machine(
-            self.user_id, self.device_id, self.store_path, self.config, self._settings
-        ):
+        elif machine := open_machine(self.user_id, self.device_id, self.store_path, self.config, self._settings):
             self._attach(machine)
             self.encrypted_rooms = machine.rooms.encrypted_ids()
             if self.config.store_sync_tokens:
@@ -134,9 +132,7 @@ class AsyncClient(BaseClient):
                 machine, driver, _ = self._for_room(room_id)
                 with self._nio_exceptions():
                     message_type, content = await driver.run(
-                        machine.encrypt(
-                            room_id, message_type, content, ignore_unverified=ignore_unverified_devices
-                        )
+                        machine.encrypt(room_id, message_type, content, ignore_unverified=ignore_unverified_devices)
                     )
             else:
                 await self._check_plaintext_is_allowed(room_id)
@@ -192,18 +188,12 @@ class AsyncClient(BaseClient):
             response.changed.setdefault(device.user_id, {})[device.device_id] = olm.device_store.wrap(device)
         return response
 
-    async def keys_claim(
-        self, user_set: dict[str, Iterable[str]]
-    ) -> nio.KeysClaimResponse | nio.KeysClaimError:
+    async def keys_claim(self, user_set: dict[str, Iterable[str]]) -> nio.KeysClaimResponse | nio.KeysClaimError:
         """Start a session, of the right kind, with each of these devices that has none."""
         machine, driver, _ = self._online()
-        wanted = {
-            (user_id, device_id) for user_id, device_ids in user_set.items() for device_id in device_ids
-        }
+        wanted = {(user_id, device_id) for user_id, device_ids in user_set.items() for device_id in device_ids}
         devices = [
-            device
-            for device in machine.devices.listed(user_set)
-            if (device.user_id, device.device_id) in wanted
+            device for device in machine.devices.listed(user_set) if (device.user_id, device.device_id) in wanted
         ]
         try:
             await driver.run(machine.open_sessions(devices))
@@ -248,10 +238,7 @@ class AsyncClient(BaseClient):
             skipped = sum(not machine.room_keys.import_entry(entry) for entry in entries)
         if skipped:
             logger.warning(
-                "Skipped %d of the %d keys in %s: they are not usable Megolm keys",
-                skipped,
-                len(entries),
-                infile,
+                "Skipped %d of the %d keys in %s: they are not usable Megolm keys", skipped, len(entries), infile
             )
 
     def _loaded(self) -> Crypto:
@@ -287,11 +274,7 @@ class AsyncClient(BaseClient):
                 self._plain_rooms.add(room_id)
                 return
             if (status := state.transport_response.status) != 200:
-                error = (
-                    state
-                    if isinstance(state, nio.ErrorResponse)
-                    else nio.ErrorResponse.from_dict(state.content)
-                )
+                error = state if isinstance(state, nio.ErrorResponse) else nio.ErrorResponse.from_dict(state.content)
                 raise RequestFailed(
                     f"Cannot tell whether {room_id} is encrypted: {error.message}",
                     status,
@@ -308,29 +291,21 @@ class AsyncClient(BaseClient):
         except RequestFailed as error:
             return _error(nio.ShareGroupSessionError, error, room_id=room_id)
         readers = crypto.machine.devices.by_ids(crypto.machine.outbound.served(session))
-        return nio.ShareGroupSessionResponse(
-            room_id, {(device.user_id, device.device_id) for device in readers}
-        )
+        return nio.ShareGroupSessionResponse(room_id, {(device.user_id, device.device_id) for device in readers})
 
-    async def _publish(
-        self, crypto: Crypto, flow: Flow[None]
-    ) -> nio.KeysUploadResponse | nio.KeysUploadError:
+    async def _publish(self, crypto: Crypto, flow: Flow[None]) -> nio.KeysUploadResponse | nio.KeysUploadError:
         try:
             await crypto.driver.run(flow)
         except RequestFailed as error:
             return _error(nio.KeysUploadError, error)
-        return nio.KeysUploadResponse(
-            0, (crypto.machine.publisher.stock.counts or {}).get(wire.OLM_KEY_ALGORITHM, 0)
-        )
+        return nio.KeysUploadResponse(0, (crypto.machine.publisher.stock.counts or {}).get(wire.OLM_KEY_ALGORITHM, 0))
 
     @contextmanager
     def _nio_exceptions(self) -> Iterator[None]:
         try:
             yield
         except UnverifiedDevice as error:
-            raise nio.OlmUnverifiedDeviceError(
-                self._loaded().olm.device_store.wrap(error.device), str(error)
-            ) from None
+            raise nio.OlmUnverifiedDeviceError(self._loaded().olm.device_store.wrap(error.device), str(error)) from None
         except PolicyError as error:
             raise nio.LocalProtocolError(str(error)) from None
 

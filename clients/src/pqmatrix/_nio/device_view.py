@@ -46,9 +46,7 @@ class DeviceView(DeviceStore):
 
     def _by_user(self, condition: str = "1", *parameters: object) -> dict[str, dict[str, OlmDevice]]:
         users: dict[str, dict[str, OlmDevice]] = {}
-        for device in self._devices.where(
-            f"{condition} AND listing != {Listing.NEVER} {_BEST_LAST}", *parameters
-        ):
+        for device in self._devices.where(f"{condition} AND listing != {Listing.NEVER} {_BEST_LAST}", *parameters):
             users.setdefault(device.user_id, {})[device.device_id] = self.wrap(device)
         return users
 

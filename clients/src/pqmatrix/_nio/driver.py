@@ -54,11 +54,7 @@ class Driver:
             if response.status == 0 and request.may_repeat and _below(timeouts, config.max_timeouts):
                 timeouts += 1
                 await asyncio.sleep(await self._client.get_timeout_retry_wait_time(timeouts))
-            elif (
-                response.status == 429
-                and request.may_repeat
-                and _below(rate_limits, config.max_limit_exceeded)
-            ):
+            elif response.status == 429 and request.may_repeat and _below(rate_limits, config.max_limit_exceeded):
                 rate_limits += 1
                 await asyncio.sleep((RequestFailed.of(request, response).retry_after_ms or 5000) / 1000)
             else:
@@ -71,9 +67,7 @@ class Driver:
             **(self._client.config.custom_headers or {}),
         }
         try:
-            async with await self._client.send(
-                request.method, request.path, request.body, headers
-            ) as response:
+            async with await self._client.send(request.method, request.path, request.body, headers) as response:
                 return Response(response.status, await response.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             logger.warning("%s %s got no answer: %s", request.method, request.path, type(error).__name__)

@@ -70,9 +70,7 @@ def from_notice(notice: dict[str, Any]) -> nio.ToDeviceEvent:
         event: nio.ToDeviceEvent = nio.BaseRoomKeyRequest.parse_event(notice)
         return event
     kind = nio.RoomKeyEvent if notice["type"] == "m.room_key" else nio.ForwardedRoomKeyEvent
-    return kind(
-        notice, sender, notice["sender_key"], content["room_id"], content["session_id"], content["algorithm"]
-    )
+    return kind(notice, sender, notice["sender_key"], content["room_id"], content["session_id"], content["algorithm"])
 
 
 def load_body(text: bytes, room_id: str | None) -> dict[str, Any]:
@@ -106,10 +104,8 @@ def parse_sync(body: dict[str, Any]) -> nio.SyncResponse | nio.ErrorResponse:
     except PARSER_ERRORS:
         if not isinstance(dig(body, "next_batch"), str):
             return nio.SyncError("malformed sync response")
-    response = nio.SyncResponse.from_dict(
-        {"next_batch": body["next_batch"]} | _parsable(body, (), body["next_batch"])
-    )
-    return response
+    parsable: nio.SyncResponse = nio.SyncResponse.from_dict(_parsable(body, (), body["next_batch"]))
+    return parsable
 
 
 def _parsable(value: dict[str, Any], path: tuple[str, ...], token: str) -> dict[str, Any]:

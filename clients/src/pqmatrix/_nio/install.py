@@ -17,9 +17,7 @@ def _with_pqmatrix(cls: type) -> type:
     if issubclass(cls, AsyncClient):
         return cls
     return (
-        AsyncClient
-        if cls is _StockClient
-        else type(cls.__name__, (cls, AsyncClient), {"__module__": cls.__module__})
+        AsyncClient if cls is _StockClient else type(cls.__name__, (cls, AsyncClient), {"__module__": cls.__module__})
     )
 
 

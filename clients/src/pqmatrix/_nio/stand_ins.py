@@ -82,10 +82,7 @@ class StoreStandIn(_Trust):
 class _Account:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self.identity_keys = {
-            "ed25519": machine.context.me.ed25519,
-            "curve25519": machine.context.me.curve25519,
-        }
+        self.identity_keys = {"ed25519": machine.context.me.ed25519, "curve25519": machine.context.me.curve25519}
 
     @property
     def shared(self) -> bool:
@@ -121,17 +118,13 @@ class OlmStandIn(_Trust):
     @property
     def outgoing_key_requests(self) -> dict[str, OutgoingKeyRequest]:
         wants = self._machine.wants.open_sessions()
-        return {
-            want.name: OutgoingKeyRequest(want.name, want.name, want.room_id, wire.MEGOLM) for want in wants
-        }
+        return {want.name: OutgoingKeyRequest(want.name, want.name, want.room_id, wire.MEGOLM) for want in wants}
 
     def user_fully_verified(self, user_id: str) -> bool:
         return all(d.verified or d.blacklisted for d in self.device_store.active_user_devices(user_id))
 
     def decrypt(self, event: nio.MegolmEvent, *, wait: bool = False) -> events.RoomEvent:
-        return events.from_result(
-            event, self._machine.timeline.decrypt(event.room_id, event.source, wait=wait)
-        )
+        return events.from_result(event, self._machine.timeline.decrypt(event.room_id, event.source, wait=wait))
 
     def decrypt_megolm_event(self, event: nio.MegolmEvent, room_id: str | None = None) -> events.RoomEvent:
         event.room_id = room_id or event.room_id

@@ -58,9 +58,7 @@ def _read_nio_store(user_id: str, device_id: str, folder: Path, config: nio.Clie
             store.database.close()
     except Exception as error:
         # Carrying on would give the device a new identity and orphan its history.
-        raise StoreError(
-            f"Cannot take over the nio store {path}; is the pickle key right? ({error})"
-        ) from error
+        raise StoreError(f"Cannot take over the nio store {path}; is the pickle key right? ({error})") from error
 
 
 def _read(store: nio.store.MatrixStore) -> Legacy | None:

@@ -36,10 +36,7 @@ class Verifications:
 
     def active(self, user_id: str, device_id: str) -> Sas | None:
         for sas in reversed(self.by_transaction.values()):
-            if not sas.canceled and (sas.other_olm_device.user_id, sas.other_olm_device.id) == (
-                user_id,
-                device_id,
-            ):
+            if not sas.canceled and (sas.other_olm_device.user_id, sas.other_olm_device.id) == (user_id, device_id):
                 return sas
         return None
 
@@ -68,25 +65,17 @@ class Verifications:
             if sas.timed_out:
                 self.outgoing.append(message := sas.get_cancellation())
                 cancellations.append(
-                    nio.KeyVerificationCancel.from_dict(
-                        {"sender": self._me.user_id, "content": message.content}
-                    )
+                    nio.KeyVerificationCancel.from_dict({"sender": self._me.user_id, "content": message.content})
                 )
             elif sas.creation_time < oldest:
                 del self.by_transaction[transaction_id]
-        self._requested = {
-            device: request for device, request in self._requested.items() if request[1] >= oldest
-        }
+        self._requested = {device: request for device, request in self._requested.items() if request[1] >= oldest}
         self._sent = {step: time for step, time in self._sent.items() if time >= oldest}
         return cancellations
 
     def receive_request(self, event: nio.ToDeviceEvent) -> None:
         match event.source["content"]:
-            case {
-                "from_device": str(device_id),
-                "transaction_id": str(transaction_id),
-                "methods": list(methods),
-            }:
+            case {"from_device": str(device_id), "transaction_id": str(transaction_id), "methods": list(methods)}:
                 if "m.sas.v1" in methods and device_id in self._devices[event.sender]:
                     self._requested[event.sender, device_id] = (transaction_id, datetime.now())
                     content = {
@@ -94,9 +83,7 @@ class Verifications:
                         "methods": ["m.sas.v1"],
                         "transaction_id": transaction_id,
                     }
-                    self.outgoing.append(
-                        nio.ToDeviceMessage(PREFIX + "ready", event.sender, device_id, content)
-                    )
+                    self.outgoing.append(nio.ToDeviceMessage(PREFIX + "ready", event.sender, device_id, content))
 
     def receive(self, event: nio.KeyVerificationEvent) -> None:
         if isinstance(event, nio.KeyVerificationStart):
@@ -142,19 +129,13 @@ class Verifications:
             logger.warning("Ignoring a verification from device %r of %r", event.from_device, event.sender)
             return
         try:
-            sas = Sas.from_key_verification_start(
-                self._me.user_id, self._me.device_id, self._me.ed25519, device, event
-            )
+            sas = Sas.from_key_verification_start(self._me.user_id, self._me.device_id, self._me.ed25519, device, event)
         except ValueError:
             return
         if sas.canceled:
             self.outgoing.append(sas.get_cancellation())
             return
-        if (
-            (earlier := self.active(event.sender, event.from_device))
-            and earlier is not rival
-            and not earlier.verified
-        ):
+        if (earlier := self.active(event.sender, event.from_device)) and earlier is not rival and not earlier.verified:
             earlier.cancel()
             self.outgoing.append(earlier.get_cancellation())
         self.by_transaction[event.transaction_id] = sas
@@ -166,9 +147,7 @@ class Verifications:
         self._devices.set_trust(device, Trust.VERIFIED)
         if (PREFIX + "mac", device.user_id, device.id, sas.transaction_id) in self._sent:
             self.outgoing.append(
-                nio.ToDeviceMessage(
-                    PREFIX + "done", device.user_id, device.id, {"transaction_id": sas.transaction_id}
-                )
+                nio.ToDeviceMessage(PREFIX + "done", device.user_id, device.id, {"transaction_id": sas.transaction_id})
             )
 
     def _unqueue(self, message: nio.ToDeviceMessage) -> None:
@@ -177,9 +156,4 @@ class Verifications:
 
 
 def _step(message: nio.ToDeviceMessage) -> tuple[str, str, str, str]:
-    return (
-        message.type,
-        message.recipient,
-        message.recipient_device,
-        str(message.content.get("transaction_id")),
-    )
+    return (message.type, message.recipient, message.recipient_device, str(message.content.get("transaction_id")))

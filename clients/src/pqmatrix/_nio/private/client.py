@@ -157,11 +157,7 @@ class BaseClient(nio.AsyncClient):
                 crypto.machine.timeline.forget(room_id, source["event_id"])
 
     async def _deliver_to_device(self, crypto: Crypto, response: nio.SyncResponse) -> None:
-        others = [
-            event
-            for event in response.to_device_events
-            if event and dig(event.source, "type") not in _CONSUMED
-        ]
+        others = [event for event in response.to_device_events if event and dig(event.source, "type") not in _CONSUMED]
         response.to_device_events = await self._deliver_notices(crypto) + others
         for event in others:
             name = hashlib.sha256(ascii(event.source).encode()).hexdigest()
@@ -191,8 +187,7 @@ class BaseClient(nio.AsyncClient):
             crypto.olm.verifications.receive(event)
         # Say "ready" only for an application that will hear of the start.
         elif is_request and any(
-            cb.filter is None or issubclass(nio.KeyVerificationStart, cb.filter)
-            for cb in self.to_device_callbacks
+            cb.filter is None or issubclass(nio.KeyVerificationStart, cb.filter) for cb in self.to_device_callbacks
         ):
             crypto.olm.verifications.receive_request(event)
 
@@ -204,9 +199,7 @@ class BaseClient(nio.AsyncClient):
             self._handled.add(event_id)
         await super()._on_event(event, room)
 
-    def _handle_timeline_event(
-        self, event: Any, room_id: str, room: nio.MatrixRoom, encrypted_rooms: set[str]
-    ) -> Any:
+    def _handle_timeline_event(self, event: Any, room_id: str, room: nio.MatrixRoom, encrypted_rooms: set[str]) -> Any:
         if self._crypto and isinstance(event, nio.MegolmEvent):
             return None  # Tried already.
         return super()._handle_timeline_event(event, room_id, room, encrypted_rooms)

@@ -42,14 +42,10 @@ class Sas(StockSas):
     ) -> "Sas":
         offered = event.message_authentication_codes
         acceptable = replace(event, message_authentication_codes=[_OLD_MAC]) if _MAC in offered else event
-        sas = super().from_key_verification_start(
-            own_user, own_device, own_fp_key, other_olm_device, acceptable
-        )
+        sas = super().from_key_verification_start(own_user, own_device, own_fp_key, other_olm_device, acceptable)
         assert isinstance(sas, Sas)
         sas.mac_methods = offered
-        sas._peer_is_stock_nio = (
-            offered == [_OLD_MAC] and event.key_agreement_protocols == cls._key_agreeemnt_protocols
-        )
+        sas._peer_is_stock_nio = offered == [_OLD_MAC] and event.key_agreement_protocols == cls._key_agreeemnt_protocols
         if sas.commitment and not sas._peer_is_stock_nio:
             sas.commitment = encode_base64(bytes.fromhex(sas.commitment))
         return sas
@@ -70,11 +66,7 @@ class Sas(StockSas):
         is_hex = bool(re.fullmatch("[0-9a-f]{64}", event.commitment))
         commitment = event.commitment if is_hex else decode_base64(event.commitment).hex()
         super().receive_accept_event(
-            replace(
-                event,
-                commitment=commitment,
-                message_authentication_code=_OLD_MAC if method == _MAC else method,
-            )
+            replace(event, commitment=commitment, message_authentication_code=_OLD_MAC if method == _MAC else method)
         )
         self._peer_is_stock_nio, self.chosen_mac_method = is_hex, method
 

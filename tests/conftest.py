@@ -1,0 +1,45 @@
+"""Synapse takes seconds to start, so tests share servers and keep apart by using new users."""
+
+import pytest
+
+from pqmatrix_loadtest.homeserver import Homeserver
+from pqmatrix_loadtest.postgres import Postgres, find_postgres
+from support.services import require
+from support.world import World
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require(find_postgres(), "PostgreSQL")
+    with Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def sqlite_server():
+    with Homeserver() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres):
+    with Homeserver(postgres=postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def stock_server():
+    with Homeserver(module=False) as server:
+        yield server
+
+
+@pytest.fixture
+def server(request):
+    """SQLite with the module, unless the test is marked by `support.services.on`."""
+    return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_server")
+
+
+@pytest.fixture
+async def world(server, tmp_path):
+    async with World(server, tmp_path) as world:
+        yield world

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+
+def require(present, service):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{service} IS NOT INSTALLED, so this test did not run")
+
+
+def on(*servers):
+    """Run a test on each of "sqlite", "postgres" and "stock" (no module)."""
+    return pytest.mark.parametrize("server", servers, indirect=True)
+
+
+everywhere = on("sqlite", "postgres", "stock")
+both_routes = on("sqlite", "stock")
+both_databases = on("sqlite", "postgres")

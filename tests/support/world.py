@@ -1,0 +1,192 @@
+"""Real clients on a real Synapse, behind a recording proxy."""
+
+import asyncio
+import secrets
+import shutil
+import time
+import warnings
+from pathlib import Path
+
+import nio
+
+import pqmatrix
+from support.proxy import Proxy
+from support.schemas import validate_exchange
+
+PQ, CLASSICAL = pqmatrix.Protection.POST_QUANTUM, pqmatrix.Protection.CLASSICAL
+MINUTE, HOUR, DAY = 60, 3600, 86400
+# Known to the tests that look inside stores. nio's default keeps each start quick.
+PICKLE_KEY = "DEFAULT_KEY"
+
+
+def encryption(mode=None, **fields):
+    policy = {"org.pqmatrix.policy": {"version": 1, "mode": mode}} if mode else {}
+    return {
+        "type": "m.room.encryption",
+        "state_key": "",
+        "content": {"algorithm": "m.megolm.v1.aes-sha2", **policy, **fields},
+    }
+
+
+def ok(response):
+    assert not isinstance(response, nio.ErrorResponse), response
+    return response
+
+
+async def until(condition, *clients, timeout=60):
+    """Keep the clients syncing until something that another process does has happened."""
+    async with asyncio.timeout(timeout):
+        while not condition():
+            await asyncio.sleep(0.05)
+            for client in clients:
+                await client.catch_up()
+
+
+class Talker:
+    """What the tests add to either client class."""
+
+    def listen(self):
+        self.heard, self.unreadable = [], []
+        self.add_event_callback(lambda _, event: self.heard.append(event), nio.RoomMessage)
+        self.add_event_callback(lambda _, event: self.unreadable.append(event), nio.MegolmEvent)
+
+    @property
+    def account(self):
+        return self.user_id, self.device_id, self.access_token
+
+    @property
+    def texts(self):
+        return [event.body for event in self.heard if event.sender != self.user_id]
+
+    async def try_to_say(self, room_id, body):
+        content = {"msgtype": "m.text", "body": body}
+        return await self.room_send(room_id, "m.room.message", content, ignore_unverified_devices=True)
+
+    async def say(self, room_id, body):
+        return ok(await self.try_to_say(room_id, body)).event_id
+
+    async def catch_up(self):
+        """Sync until no to-device mail is left, and do what sync_forever would."""
+        while True:
+            response = ok(await self.sync())
+            await self.send_to_device_messages()
+            if self.should_upload_keys:
+                await self.keys_upload()
+            if self.should_query_keys:
+                await self.keys_query()
+            if self.should_claim_keys:
+                await self.keys_claim(self.get_users_for_key_claiming())
+            if len(response.to_device_events) < 50:
+                return
+
+    def device_of(self, other):
+        return self.device_store[other.user_id][other.device_id]
+
+
+class Client(Talker, pqmatrix.AsyncClient):
+    @property
+    def machine(self):
+        return self._crypto.machine
+
+    @property
+    def labels(self):
+        return {event.body: self.protection(event) for event in self.heard}
+
+    def query(self, sql, *parameters):
+        return self.machine.store.run(sql, *parameters)
+
+
+class StockClient(Talker, nio.AsyncClient):
+    pass
+
+
+class World:
+    def __init__(self, server, folder):
+        self.server, self.folder = server, folder
+        self.proxy = Proxy(server.url)
+        self.clients = []
+        self.schemas_used = set()
+        self._suffix = secrets.token_hex(4)
+        self._offset = 0
+
+    async def __aenter__(self):
+        await self.proxy.start()
+        return self
+
+    async def __aexit__(self, *_):
+        for client in self.clients:
+            await client.close()
+        await self.proxy.stop()
+        assert not self.proxy.errors
+        self.validate_traffic()
+
+    def validate_traffic(self):
+        """Every test checks the traffic of its pqmatrix clients against the schemas."""
+        stock = {client.access_token for client in self.clients if isinstance(client, StockClient)}
+        ours = {client.access_token for client in self.clients} - stock
+        used = (validate_exchange(e) for e in self.proxy.log if e.token in ours and not e.tampered)
+        return set().union(*used)
+
+    def advance(self, seconds):
+        """Move the clients' clocks."""
+        self._offset += seconds
+
+    def provision(self, name):
+        return self.server.provision([f"{name}-{self._suffix}"])[0]
+
+    def open(self, account, store=None, *, stock=False, pq=None, **config):
+        store = store or self.folder / secrets.token_hex(4)
+        Path(store).mkdir(exist_ok=True)
+        config = nio.AsyncClientConfig(
+            **{"store_sync_tokens": True, "pickle_key": PICKLE_KEY, "max_timeouts": 2, **config}
+        )
+        arguments = {"homeserver": self.proxy.url, "store_path": str(store), "config": config}
+        client = StockClient(**arguments) if stock else Client(**arguments, pq=pq)
+        self.clients.append(client)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "pickle_key")
+            client.restore_login(*account)
+        if not stock and client.olm:
+            client.machine.context.clock = lambda: time.time() + self._offset
+        client.listen()
+        return client
+
+    async def login(self, name, **options):
+        client = self.open(self.provision(name), **options)
+        await client.catch_up()
+        return client
+
+    async def people(self, *names):
+        return [await self.login(name) for name in names]
+
+    async def restart(self, client, store=None, **options):
+        await client.close()
+        return self.open(client.account, store or client.store_path, **options)
+
+    async def back_up(self, client):
+        await client.close()
+        return shutil.copytree(client.store_path, self.folder / secrets.token_hex(4))
+
+    async def room(self, creator, *members, mode=None, state=(), **fields):
+        initial_state = [encryption(mode, **fields), *state]
+        room_id = ok(await creator.room_create(preset=nio.RoomPreset.public_chat, initial_state=initial_state)).room_id
+        for member in members:
+            ok(await member.join(room_id))
+        await self.sync(creator, *members)
+        return room_id
+
+    async def sync(self, *clients, rounds=1):
+        for client in clients * rounds:
+            await client.catch_up()
+
+    async def raw_event(self, client, room_id, event_id):
+        """An event as the server has it, fetched past the proxy and undecrypted."""
+        async with self.proxy._session.get(
+            f"{self.server.url}/_matrix/client/v3/rooms/{room_id}/event/{event_id}",
+            headers={"Authorization": f"Bearer {client.access_token}"},
+        ) as response:
+            return nio.Event.parse_event(await response.json())
+
+    def classical_olm(self):
+        """Who was sent a classical Olm message."""
+        return [message[:2] for e in self.proxy.seen("/sendToDevice/m.room.encrypted/") for message in e.to_device]

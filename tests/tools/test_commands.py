@@ -1,0 +1,56 @@
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nio
+
+from pqmatrix_loadtest.postgres import find_postgres
+from support.services import require
+from support.world import PQ, encryption, ok, until
+
+ROOT = Path(__file__).parents[2]
+
+
+def loadtest(*arguments, **environment):
+    command = [Path(sys.executable).with_name("pqmatrix-loadtest"), *arguments]
+    done = subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_demo_tells_its_story_and_cleans_up(tmp_path):
+    output = loadtest("demo", TMPDIR=str(tmp_path))
+    assert output.count("reads [post-quantum]") == 8
+    classical, ours = re.search(r"one more room key +([\d,]+) +([\d,]+)", output).groups()
+    assert int(ours.replace(",", "")) <= 0.55 * int(classical.replace(",", ""))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_locust_users_read_what_they_are_sent():
+    require(find_postgres(), "PostgreSQL")
+    output = loadtest("run", "--users", "7", "--seconds", "8")
+    assert "on PostgreSQL" in output
+    assert re.search(r"[1-9]\d* read post-quantum, 0 unreadable", output)
+
+
+async def test_the_example_bot_answers(world):
+    registrar = nio.AsyncClient(world.server.url)
+    bot_id = ok(await registrar.register("echo-bot", "password")).user_id
+    await registrar.close()
+    alice = await world.login("alice")
+    command = [sys.executable, ROOT / "examples/echo_bot.py", world.server.url, bot_id]
+    bot = await asyncio.create_subprocess_exec(
+        *command, cwd=world.folder, env={**os.environ, "MATRIX_PASSWORD": "password"}
+    )
+    try:
+        room = ok(await alice.room_create(invite=[bot_id], initial_state=[encryption("required")])).room_id
+        await until(lambda: list(alice.device_store.active_user_devices(bot_id)), alice)
+        await alice.say(room, "hello")
+        await until(lambda: alice.texts, alice)
+        assert alice.labels["[post-quantum] hello"] is PQ
+    finally:
+        bot.kill()
+        await bot.wait()
