@@ -1,6 +1,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
+JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 
 .PHONY: setup demo test test-install lint load clean
@@ -18,7 +19,10 @@ demo: setup
 load: setup
 	$(BIN)/pqmatrix-loadtest run
 
-test: setup
+$(JS)/node_modules: $(JS)/package-lock.json
+	if command -v npm >/dev/null; then npm ci --prefix $(JS) --no-audit --no-fund; fi
+
+test: setup $(JS)/node_modules
 	cargo test $(CARGO) --release --locked
 	$(BIN)/pytest
 

@@ -27,22 +27,25 @@ lobby: list[str] = []
 totals: Counter[str] = Counter()
 
 
-@events.init_command_line_parser.add_listener
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--accounts", required=True, help="a JSON list of [user id, device id, access token]")
 
 
-@events.test_start.add_listener
 def load_accounts(environment: Environment) -> None:
     assert environment.parsed_options
     accounts[:] = [Account(*entry) for entry in json.loads(Path(environment.parsed_options.accounts).read_bytes())]
+    totals["accounts"] = len(accounts)
 
 
-@events.quitting.add_listener
 def report(environment: Environment) -> None:
     print(", ".join(f"{totals[name]} {name}" for name in ("sent", "read post-quantum", "unreadable")))
     if totals["unreadable"] or not totals["read post-quantum"]:
         environment.process_exit_code = 1
+
+
+events.init_command_line_parser.add_listener(add_options)
+events.test_start.add_listener(load_accounts)
+events.quitting.add_listener(report)
 
 
 class MatrixUser(FastHttpUser):
@@ -55,7 +58,8 @@ class MatrixUser(FastHttpUser):
         self.since: str | None = None
         self.sync()
         lobby.append(self.account.user_id)
-        if len(lobby) == ROOM_SIZE or not accounts:
+        totals["ready"] += 1
+        if len(lobby) == ROOM_SIZE or totals["ready"] == totals["accounts"]:
             invite, lobby[:] = lobby[:-1], []
             state = [{"type": "m.room.encryption", "content": ENCRYPTION}]
             self.drive(
@@ -98,8 +102,9 @@ class MatrixUser(FastHttpUser):
             request = next(flow)
             while True:
                 headers = {"Authorization": f"Bearer {self.account.access_token}", "Content-Type": request.content_type}
+                body: Any = request.body
                 answer = self.client.request(
-                    request.method, request.path, name=purpose_of(request.path), data=request.body, headers=headers
+                    request.method, request.path, name=purpose_of(request.path), data=body, headers=headers
                 )
                 request = flow.send(Response(answer.status_code, bytes(answer.content or b"")))
         except StopIteration as stop:

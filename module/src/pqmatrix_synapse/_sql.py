@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-Row = tuple[Any, ...]
+Row = Any  # a tuple, whose shape the query decides
 
 
 class Cursor(Protocol):

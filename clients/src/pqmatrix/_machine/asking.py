@@ -86,7 +86,9 @@ class Asking:
     def _ask_post_quantum(self, device: Device, wants: list[Want]) -> Flow[None]:
         floor = self._context.min_strength
         broken = [want for want in wants if want.subject == Subject.CHANNEL]
-        missing = [(want.subject, want.room_id, want.name) for want in wants if want.subject != Subject.CHANNEL]
+        missing: wire.Items = [
+            (want.subject, want.room_id, want.name) for want in wants if want.subject != Subject.CHANNEL
+        ]
         # Silence after a request may mean that the device cannot read our channel.
         is_suspect = broken or any(want.tries for want in wants) or not self._channels.best(device, floor)
         if is_suspect and self._context.allow(f"handshake {device.id}", limits.HANDSHAKES):

@@ -13,7 +13,7 @@ import filelock
 from .._types import StoreError
 
 VERSION = 1
-Row = tuple[Any, ...]
+Row = Any  # a tuple, whose shape the query decides
 
 # `WHERE x IN {LIST}` takes `as_list(values)` as one parameter, however many values there are.
 LIST = "(SELECT value FROM json_each(?))"

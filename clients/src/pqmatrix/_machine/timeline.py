@@ -141,7 +141,8 @@ class Timeline:
         return bool(self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext) != event_hash)
 
     def _could_be_for_us(self, room_id: str, event: EncryptedEvent) -> bool:
-        device_since: int = self._store.get("created") - limits.CLOCK_SKEW
+        # Our clock dated the store, and may be a time zone away from the server's.
+        device_since: int = self._store.get("created") - limits.DAY
         return event.origin_server_ts >= max(device_since, self._rooms.get(room_id).member_since)
 
     def _want_key(self, room_id: str, event: EncryptedEvent, reopen_after: int = limits.DAY) -> None:

@@ -1,0 +1,140 @@
+"""Devices on a FakeServer."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+
+import vodozemac
+from canonicaljson import encode_canonical_json
+from unpaddedbase64 import decode_base64
+
+from pqmatrix import Settings, Unreadable
+from pqmatrix._machine.http import Response
+from pqmatrix._machine.machine import Machine
+from support.fake_server import copy_database
+from support.reference import protobuf
+
+
+class Crash(BaseException):
+    pass
+
+
+class Actor:
+    """Drives a real machine as a client does."""
+
+    def __init__(self, server, user_id, device_id, settings=None):
+        self.server, self.address = server, (user_id, device_id)
+        self.user_id = user_id
+        self.skew = 0
+        self.machine = Machine.open(
+            None, user_id, device_id, "", settings or Settings(), clock=lambda: server.now + self.skew
+        )
+        self.reads, self.results = Counter(), {}
+        self.requests = []
+        self.applied = None  # the server's position at this process's last sync
+        self.before_request = lambda request: None  # may return a response in the server's place
+        self.after_request = lambda request: None
+
+    def run(self, flow):
+        try:
+            request = next(flow)
+            while True:
+                assert not self.machine.store.connection.in_transaction
+                self.requests.append(request)
+                response = self.before_request(request) or self.server.handle(self.address, request)
+                assert isinstance(response := self.after_request(request) or response, Response)
+                request = flow.send(response)
+        except StopIteration as stop:
+            return stop.value
+
+    def receive(self):
+        machine = self.machine
+        since = machine.store.get("sync_token")
+        body = self.server.sync(self.address, since)
+        machine.sync.apply(body, since, is_filtered=False)
+        self.applied = int(body["next_batch"])
+        self.run(machine.fetch_ciphertexts())
+        events = {(room_id, event["event_id"]): event for room_id, event in machine.timeline.late_events()}
+        for room_id, room in body["rooms"]["join"].items():
+            events |= {
+                (room_id, e["event_id"]): e for e in room["timeline"]["events"] if e["type"] == "m.room.encrypted"
+            }
+        read = {}
+        # The application's record of what it read is taken to commit with the sync token.
+        with machine.store.transaction():
+            for (room_id, event_id), event in events.items():
+                if not isinstance(result := machine.timeline.decrypt(room_id, event, wait=True), Unreadable):
+                    machine.timeline.forget(room_id, event_id)
+                    read[event_id] = result
+            machine.finish_sync(body["next_batch"])
+        self.reads.update(read.keys())
+        self.results |= read
+
+    def sync(self):
+        self.receive()
+        self.run(self.machine.upkeep())
+
+    def say(self, room_id, body="hello"):
+        kind, content = self.run(
+            self.machine.encrypt(room_id, "m.room.message", {"body": body}, ignore_unverified=True)
+        )
+        return self.server.add_event(room_id, self.user_id, kind, content)
+
+    def restart(self):
+        """Only the store survives."""
+        self.machine.store.connection.rollback()
+        self.machine = Machine(replace(self.machine.context))
+        self.applied = None
+
+    def back_up(self):
+        return copy_database(self.machine.store.connection), self.reads.copy(), self.server.position
+
+    def restore(self, backup):
+        backup[0].backup(self.machine.store.connection)
+        self.reads = backup[1].copy()
+        self.restart()
+
+    def count(self, table):
+        return self.machine.store.value(f"SELECT count(*) FROM {table}")
+
+
+class ClassicalActor:
+    """A device without pqmatrix. It only collects the Megolm keys that it is sent."""
+
+    def __init__(self, server, user_id, device_id):
+        self.server, self.address, self.user_id = server, (user_id, device_id), user_id
+        self._account, self.keys, self._since = vodozemac.Account(), {}, None
+        self._account.generate_fallback_key()
+        [fallback] = self._account.fallback_key.values()
+        keys = {f"ed25519:{device_id}": self._account.ed25519_key.to_base64()}
+        keys[f"curve25519:{device_id}"] = self._account.curve25519_key.to_base64()
+        server.upload(
+            self.address,
+            {
+                "device_keys": self._signed({"user_id": user_id, "device_id": device_id, "keys": keys}),
+                "fallback_keys": {"signed_curve25519:a": self._signed({"key": fallback.to_base64()})},
+            },
+        )
+
+    def _signed(self, content):
+        signature = self._account.sign(encode_canonical_json(content)).to_base64()
+        return {**content, "signatures": {self.user_id: {f"ed25519:{self.address[1]}": signature}}}
+
+    def sync(self):
+        body = self.server.sync(self.address, self._since)
+        self._since = body["next_batch"]
+        for event in body["to_device"]["events"]:
+            if event["type"] == "m.room.encrypted":
+                [message] = event["content"]["ciphertext"].values()
+                # It never answers, so each message is a pre-key message that its fallback key opens afresh.
+                sender_key = vodozemac.Curve25519PublicKey.from_base64(event["content"]["sender_key"])
+                _, text = self._account.create_inbound_session(
+                    sender_key, vodozemac.PreKeyMessage.from_base64(message["body"])
+                )
+                content = json.loads(text)["content"]
+                index = int.from_bytes(decode_base64(content["session_key"])[1:5])
+                self.keys[content["session_id"]] = min(index, self.keys.get(content["session_id"], index))
+
+    def can_read(self, event):
+        index = protobuf(decode_base64(event["content"]["ciphertext"])[1:-72]).get(1, 0)
+        return self.keys.get(event["content"]["session_id"], index + 1) <= index

@@ -1,0 +1,190 @@
+"""Homeservers in memory, for driving the machine thousands of times a minute.
+
+Users of "module.test" have the module, whose real code runs here on SQLite. Other users do not.
+"""
+
+import json
+import sqlite3
+from collections import defaultdict
+from urllib.parse import unquote
+
+import msgspec
+from synapse.module_api.errors import SynapseError
+
+from pqmatrix._machine.http import Response
+from pqmatrix_synapse._devices import Address
+from pqmatrix_synapse._migrate import migrate
+from pqmatrix_synapse._routes import CAPABILITIES, PREFIX, ROUTES
+from pqmatrix_synapse._sql import Transaction
+
+
+def copy_database(source):
+    copy = sqlite3.connect(":memory:", isolation_level=None)
+    source.backup(copy)
+    return copy
+
+
+class DeviceRecord:
+    def __init__(self):
+        self.keys = None
+        self.one_time = defaultdict(dict)
+        self.fallback, self.used_fallbacks = {}, set()
+        self.queue = []  # to-device events that no sync has shown
+        self.shown = []  # (position, event), until a later sync acknowledges them
+
+
+class FakeServer:
+    def __init__(self):
+        self.now = 1_800_000_000.0
+        self.position = 0
+        self.devices = defaultdict(DeviceRecord)
+        self.device_changes = []
+        self.rooms = defaultdict(list)
+        self.to_device_log = []
+        self._transactions = set()
+        self.module = sqlite3.connect(":memory:", isolation_level=None)
+        self.module.execute(
+            "CREATE TABLE e2e_device_keys_json (user_id, device_id, key_json, UNIQUE (user_id, device_id))"
+        )
+        migrate(self._transaction())
+
+    def restore_module(self, backup):
+        """Roll back the module's tables alone."""
+        keys = self.module.execute("SELECT * FROM e2e_device_keys_json").fetchall()
+        self.module = copy_database(backup)
+        self.module.execute("DELETE FROM e2e_device_keys_json")
+        self.module.executemany("INSERT INTO e2e_device_keys_json VALUES (?, ?, ?)", keys)
+
+    def add_event(self, room_id, sender, kind, content, state_key=None):
+        self.position += 1
+        event = {"type": kind, "sender": sender, "content": content, "event_id": f"${self.position}"}
+        event["origin_server_ts"] = int(self.now * 1000)
+        if state_key is not None:
+            previous = self.state(room_id).get((kind, state_key))
+            event |= {"state_key": state_key, "unsigned": {"prev_content": previous["content"]} if previous else {}}
+        self.rooms[room_id].append((self.position, event))
+        return event
+
+    def set_membership(self, room_id, user_id, membership):
+        self.add_event(room_id, user_id, "m.room.member", {"membership": membership}, user_id)
+
+    def state(self, room_id, at=float("inf")):
+        return {
+            (e["type"], e["state_key"]): e for position, e in self.rooms[room_id] if position <= at and "state_key" in e
+        }
+
+    def members(self, room_id, at=float("inf")):
+        return {
+            key for (_, key), event in self.state(room_id, at).items() if event["content"].get("membership") == "join"
+        }
+
+    def log_out(self, address):
+        del self.devices[address]
+        self.module.execute("DELETE FROM e2e_device_keys_json WHERE user_id = ? AND device_id = ?", address)
+        self._device_changed(address[0])
+
+    def sync(self, address, since):
+        device, since = self.devices[address], int(since or 0)
+        self.position += 1
+        device.shown = [item for item in device.shown if item[0] > since] + [(self.position, e) for e in device.queue]
+        device.queue = []
+        rooms = {"join": {}, "leave": {}}
+        for room_id, log in self.rooms.items():
+            was_member, new = address[0] in self.members(room_id, since), [e for position, e in log if position > since]
+            if address[0] in self.members(room_id) and new:
+                state = [] if was_member else list(self.state(room_id, since).values())
+                rooms["join"][room_id] = {"state": {"events": state}, "timeline": {"events": new}}
+            elif any(event.get("state_key") == address[0] for event in new):
+                rooms["leave"][room_id] = {"timeline": {"events": []}}
+        return {
+            "next_batch": str(self.position),
+            "rooms": rooms,
+            "to_device": {"events": [event for _, event in device.shown]},
+            "device_lists": {"changed": [user for position, user in self.device_changes if position > since]},
+            "device_one_time_keys_count": self._counts(device),
+            "device_unused_fallback_key_types": list(device.fallback.keys() - device.used_fallbacks),
+        }
+
+    def handle(self, address, request):
+        if request.path.startswith(PREFIX):
+            return self._module(address, request.path.removeprefix(PREFIX + "/"), request.body)
+        body = json.loads(request.body or "{}")
+        match [unquote(part) for part in request.path.split("/")[4:]]:
+            case ["keys", action]:
+                answer = getattr(self, action)(address, body)
+            case ["sendToDevice", kind, transaction]:
+                answer = self._send_to_device(address, kind, transaction, body["messages"])
+            case ["rooms", room_id, "state"]:
+                answer = list(self.state(room_id).values())
+            case ["rooms", room_id, "state", kind, ""] if request.method == "GET":
+                answer = self.state(room_id)[kind, ""]["content"]
+            case ["rooms", room_id, "state", kind, ""]:
+                answer = {"event_id": self.add_event(room_id, address[0], kind, body, "")["event_id"]}
+        return Response(200, json.dumps(answer).encode())
+
+    def upload(self, address, body):
+        device = self.devices[address]
+        if keys := body.get("device_keys"):
+            device.keys = keys
+            self.module.execute("REPLACE INTO e2e_device_keys_json VALUES (?, ?, ?)", (*address, json.dumps(keys)))
+            self._device_changed(address[0])
+        for name, key in body.get("one_time_keys", {}).items():
+            device.one_time[name.split(":")[0]][name] = key
+        for name, key in body.get("fallback_keys", {}).items():
+            device.fallback[name.split(":")[0]] = {name: key}
+            device.used_fallbacks.discard(name.split(":")[0])
+        return {"one_time_key_counts": self._counts(device)}
+
+    def query(self, _, body):
+        keys = {user: {} for user in body["device_keys"]}
+        for (user, device_id), device in self.devices.items():
+            if user in keys and device.keys:
+                keys[user][device_id] = device.keys
+        return {"device_keys": keys}
+
+    def claim(self, _, body):
+        keys = defaultdict(dict)
+        for user, wanted in body["one_time_keys"].items():
+            for device_id, algorithm in wanted.items():
+                device = self.devices.get((user, device_id)) or DeviceRecord()
+                if pool := device.one_time[algorithm]:
+                    keys[user][device_id] = {(name := next(iter(pool))): pool.pop(name)}
+                elif algorithm in device.fallback:
+                    keys[user][device_id] = device.fallback[algorithm]
+                    device.used_fallbacks.add(algorithm)
+        return {"one_time_keys": keys}
+
+    def _send_to_device(self, address, kind, transaction, messages):
+        if transaction not in self._transactions:
+            self._transactions.add(transaction)
+            for user, devices in messages.items():
+                for device_id, content in devices.items():
+                    self.to_device_log.append((address, (user, device_id), kind))
+                    if (user, device_id) in self.devices:
+                        self.devices[user, device_id].queue.append(
+                            {"type": kind, "sender": address[0], "content": content}
+                        )
+        return {}
+
+    def _module(self, address, endpoint, body):
+        if not address[0].endswith(":module.test"):
+            return Response(404, b'{"errcode": "M_UNRECOGNIZED", "error": "Unrecognized request"}')
+        if endpoint == "capabilities":
+            return Response(200, json.dumps(CAPABILITIES).encode())
+        route = ROUTES[endpoint]
+        request = msgspec.msgpack.decode(body, type=route.body) if body else route.body()
+        try:
+            return Response(200, msgspec.msgpack.encode(route.handler(self._transaction(), Address(*address), request)))
+        except SynapseError as error:
+            return Response(error.code, json.dumps(error.error_dict(None)).encode())
+
+    def _transaction(self):
+        return Transaction(self.module.cursor(), False, int(self.now * 1000))
+
+    def _device_changed(self, user_id):
+        self.position += 1
+        self.device_changes.append((self.position, user_id))
+
+    @staticmethod
+    def _counts(device):
+        return {algorithm: len(pool) for algorithm, pool in device.one_time.items() if pool}
