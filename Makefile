@@ -4,7 +4,7 @@ BIN := .venv/bin
 JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 
-.PHONY: setup demo test test-install lint load clean
+.PHONY: setup demo test test-install fuzz lint load clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -30,11 +30,21 @@ test: setup $(JS)/node_modules
 test-install: setup
 	$(BIN)/pytest -m install
 
+# Needs nightly Rust and cargo-fuzz.
+FUZZ_SECONDS ?= 600
+fuzz: $(UV)
+	$(UV) sync --locked --python .tools/bin/python --group fuzz
+	cd clients && cargo +nightly fuzz run --sanitizer none decoders -- -max_total_time=$(FUZZ_SECONDS)
+	cd tests && for target in sync payloads responses; do \
+		../$(BIN)/python -m support.fuzzing $$target -max_total_time=$(FUZZ_SECONDS) -max_len=200 -len_control=0 || exit; done
+
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	cargo fmt $(CARGO) --check
+	cargo fmt --manifest-path clients/fuzz/Cargo.toml --check
+	CARGO_TARGET_DIR=clients/target cargo clippy --manifest-path clients/fuzz/Cargo.toml --release --locked -- -D warnings
 	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy $(CARGO) --release --locked --all-targets --all-features -- -D warnings
 
 clean:

@@ -9,7 +9,6 @@ from canonicaljson import encode_canonical_json
 from unpaddedbase64 import decode_base64
 
 from pqmatrix import Settings, Unreadable
-from pqmatrix._machine.http import Response
 from pqmatrix._machine.machine import Machine
 from support.fake_server import copy_database
 from support.reference import protobuf
@@ -42,8 +41,7 @@ class Actor:
                 assert not self.machine.store.connection.in_transaction
                 self.requests.append(request)
                 response = self.before_request(request) or self.server.handle(self.address, request)
-                assert isinstance(response := self.after_request(request) or response, Response)
-                request = flow.send(response)
+                request = flow.send(self.after_request(request) or response)
         except StopIteration as stop:
             return stop.value
 

@@ -16,3 +16,4 @@ def on(*servers):
 everywhere = on("sqlite", "postgres", "stock")
 both_routes = on("sqlite", "stock")
 both_databases = on("sqlite", "postgres")
+with_either_peer = pytest.mark.parametrize("stock", [False, True], ids=["pq peer", "stock peer"])

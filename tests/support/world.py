@@ -33,6 +33,13 @@ def ok(response):
     return response
 
 
+def readable(client, event):
+    try:
+        return bool(client.decrypt_event(event))
+    except nio.EncryptionError:
+        return False
+
+
 async def until(condition, *clients, timeout=60):
     """Keep the clients syncing until something that another process does has happened."""
     async with asyncio.timeout(timeout):
@@ -134,12 +141,11 @@ class World:
     def provision(self, name):
         return self.server.provision([f"{name}-{self._suffix}"])[0]
 
-    def open(self, account, store=None, *, stock=False, pq=None, **config):
+    def open(self, account, store=None, *, stock=False, pq=None, config=(), **more_config):
         store = store or self.folder / secrets.token_hex(4)
         Path(store).mkdir(exist_ok=True)
-        config = nio.AsyncClientConfig(
-            **{"store_sync_tokens": True, "pickle_key": PICKLE_KEY, "max_timeouts": 2, **config}
-        )
+        defaults = {"store_sync_tokens": True, "pickle_key": PICKLE_KEY, "max_timeouts": 2}
+        config = nio.AsyncClientConfig(**defaults | dict(config) | more_config)
         arguments = {"homeserver": self.proxy.url, "store_path": str(store), "config": config}
         client = StockClient(**arguments) if stock else Client(**arguments, pq=pq)
         self.clients.append(client)
@@ -186,6 +192,24 @@ class World:
             headers={"Authorization": f"Bearer {client.access_token}"},
         ) as response:
             return nio.Event.parse_event(await response.json())
+
+    async def post(self, client, room_id, content):
+        """Send an encrypted event's content as it is."""
+        request = nio.Api.room_send(client.access_token, room_id, "m.room.encrypted", content, secrets.token_hex(4))
+        self.proxy.before("/send/", lambda _: None, times=1)  # Not the client's own traffic, so not validated.
+        return ok(await client._send(nio.RoomSendResponse, *request, (room_id,))).event_id
+
+    def lose_mail(self, client, times=1):
+        """Drop the to-device events of the client's next syncs."""
+        return self.proxy.after(
+            "/sync", lambda exchange: exchange.response.pop("to_device", None), client=client, times=times
+        )
+
+    def inject_mail(self, client, *events):
+        def inject(exchange):
+            exchange.response.setdefault("to_device", {}).setdefault("events", [])[:0] = events
+
+        return self.proxy.after("/sync", inject, client=client, times=1)
 
     def classical_olm(self):
         """Who was sent a classical Olm message."""

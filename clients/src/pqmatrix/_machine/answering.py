@@ -159,7 +159,7 @@ class Answering:
         keys = [key for key in self._room_keys.by_session(request.name) if key.room_id == request.room_id]
         if request.subject != Subject.SESSION or not keys:
             return None
-        key = next((key for key in keys if key.curve25519 == self._context.me.curve25519), keys[0])
+        key = next((key for key in keys if key.origin == self._context.origin), keys[0])
         return key._replace(confined=any(claim.confined for claim in keys))
 
     def _awaits_verification(self, device: Device, request: KeyRequest) -> bool:

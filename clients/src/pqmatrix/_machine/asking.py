@@ -159,4 +159,10 @@ class Asking:
 
     def receive_refusal(self, device: Device, refusal: wire.Refusal) -> None:
         for item in refusal.items:
-            self._wants.close([want for want in self._wants.find(*item) if device in self._source_devices(want)])
+            refused = [want for want in self._wants.find(*item) if device in self._source_devices(want)]
+            self._wants.close(refused)
+            # Someone who has left is refused the PSK, but may still have the sessions that it was given.
+            if refused and item[0] == Subject.EPOCH:
+                sql = "SELECT session_id FROM sealed_keys WHERE epoch = ? AND device = ?"
+                for session_id in self._store.column(sql, decode_base64(item[2]), device.id):
+                    self._wants.add(Subject.SESSION, item[1], session_id, device.user_id, device.device_id)

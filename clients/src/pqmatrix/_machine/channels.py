@@ -86,7 +86,8 @@ class Channels:
                 self._store.run("UPDATE channels SET secret = ? WHERE id = ?", result[0], channel.id)
                 contents.append((device, {"m": encode_base64(result[1])}))
                 used[device.id] = channel.id
-            self._outbox.add(wire.MESSAGE_TYPE, contents)
+            has_keys = any(isinstance(payload, wire.RoomKey) for _, payload in messages)
+            self._outbox.add(wire.MESSAGE_TYPE, contents, has_keys=has_keys)
         return used
 
     def decrypt(self, channel: Channel, message: bytes) -> bytes | None:

@@ -11,7 +11,7 @@ from .._core import CryptoError, Descriptor, Keyring
 from .._types import SUITES, Settings, StoreError, strength
 from . import limits
 from .store import Store
-from .wire import MALFORMED
+from .wire import MALFORMED, Origin
 
 logger = logging.getLogger("pqmatrix")
 
@@ -32,6 +32,10 @@ class Context:
     @property
     def min_strength(self) -> int:
         return strength(SUITES[self.settings.min_kem])
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.me.user_id, self.me.curve25519, self.me.ed25519)
 
     def now(self) -> int:
         return int(self.clock() * 1000)

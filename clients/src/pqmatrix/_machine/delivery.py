@@ -17,6 +17,7 @@ from .policy import REQUIRED
 from .prekeys import Prekeys
 from .room_keys import RoomKeys
 from .rooms import Rooms
+from .store import LIST, as_list
 
 
 class Delivery:
@@ -52,7 +53,9 @@ class Delivery:
 
     def deliver_all(self) -> Flow[None]:
         refreshed: set[int] = set()
-        for session in self._outbound.where("id IN (SELECT session FROM shares WHERE owed)"):
+        owed = self._devices.where("id IN (SELECT device FROM shares WHERE owed)")
+        due = as_list(device.id for device in owed if self._may_try(device))
+        for session in self._outbound.where(f"id IN (SELECT session FROM shares WHERE owed AND device IN {LIST})", due):
             yield from self.deliver(session, refreshed)
 
     def deliver(self, session: Session, refreshed: set[int]) -> Flow[None]:
@@ -76,13 +79,11 @@ class Delivery:
 
     def _owed(self, session: Session) -> list[Device]:
         owed = self._devices.where("id IN (SELECT device FROM shares WHERE session = ? AND owed)", session.id)
-        return [
-            device
-            for device in owed
-            if device.may_get_keys
-            and (device.is_post_quantum or self._rooms.get(session.room_id).mode < REQUIRED)
-            and not self._context.is_backing_off(f"reach {device.id}")
-        ]
+        is_preferred = owed and self._rooms.get(session.room_id).mode < REQUIRED
+        return [device for device in owed if self._may_try(device) and (device.is_post_quantum or is_preferred)]
+
+    def _may_try(self, device: Device) -> bool:
+        return device.may_get_keys and not self._context.is_backing_off(f"reach {device.id}")
 
     def _deliver_post_quantum(self, session: Session, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
         epoch = self._epochs.get(session.epoch_id)

@@ -36,9 +36,7 @@ class DeviceLists:
         self._devices = devices
 
     def mark_stale(self, user_ids: Iterable[str]) -> None:
-        self._store.run(
-            f"UPDATE users SET stale = stale + 1, failed_at = NULL WHERE user_id IN {LIST}", as_list(user_ids)
-        )
+        self._store.run(f"UPDATE users SET stale = stale + 1, pause = 0 WHERE user_id IN {LIST}", as_list(user_ids))
 
     def mark_all_stale(self) -> None:
         self._store.run("UPDATE users SET stale = stale + 1")
@@ -47,16 +45,22 @@ class DeviceLists:
         """Those who need a query. A server that did not answer is left alone for a while."""
         return self._store.column(
             """SELECT wanted.value FROM json_each(?) AS wanted LEFT JOIN users ON user_id = wanted.value
-               WHERE stale IS NOT 0 AND (failed_at IS NULL OR abs(? - failed_at) >= ?)""",
-            *(as_list(set(user_ids)), self._context.now(), limits.MINUTE),
+               WHERE stale IS NOT 0 AND (user_id IS NULL OR abs(? - failed_at) >= pause)""",
+            as_list(set(user_ids)),
+            self._context.now(),
         )
+
+    def unanswered(self, user_ids: Iterable[str]) -> list[str]:
+        return self._store.column(f"SELECT user_id FROM users WHERE stale AND user_id IN {LIST}", as_list(user_ids))
 
     def refresh(self, user_ids: Iterable[str]) -> Flow[QueryAnswer]:
         """Query those of the users who need it."""
         total = QueryAnswer({}, {})
         for batch in batches(self.stale(user_ids)):
             with self._store.transaction(durable=False):
-                self._store.run_many("INSERT OR IGNORE INTO users VALUES (?, 1, NULL)", ((user,) for user in batch))
+                self._store.run_many(
+                    "INSERT OR IGNORE INTO users (user_id, stale) VALUES (?, 1)", ((user,) for user in batch)
+                )
                 changes = self._store.run(f"SELECT user_id, stale FROM users WHERE user_id IN {LIST}", as_list(batch))
             body: dict[str, Any] = {"device_keys": {user: [] for user in batch}, "timeout": 10_000}
             answer = yield from call("POST", client_path("keys", "query"), body, QueryAnswer)
@@ -65,11 +69,12 @@ class DeviceLists:
                     if user_id in answer.device_keys and server_of(user_id) not in answer.failures:
                         self._apply(user_id, answer.device_keys[user_id])
                         self._store.run(
-                            "UPDATE users SET stale = stale - ?, failed_at = NULL WHERE user_id = ?", count, user_id
+                            "UPDATE users SET stale = stale - ?, pause = 0 WHERE user_id = ?", count, user_id
                         )
                     else:
                         self._store.run(
-                            "UPDATE users SET failed_at = ? WHERE user_id = ?", self._context.now(), user_id
+                            "UPDATE users SET failed_at = ?, pause = min(max(2 * pause, ?), ?) WHERE user_id = ?",
+                            *(self._context.now(), limits.MINUTE, limits.BACKOFF_MAX, user_id),
                         )
             total.device_keys.update(answer.device_keys)
             total.failures.update(answer.failures)

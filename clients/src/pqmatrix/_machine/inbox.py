@@ -81,6 +81,9 @@ class Inbox:
             raise ValueError("a handshake in another's name")
         elif opened := self._channels.accept(channel_id, *handshake, message):
             if opened[0].listing != Listing.LISTED:
+                # Anyone can make up identities, and each one is kept.
+                if not self._context.allow(f"unlisted {sender}", limits.ANSWERS):
+                    raise ValueError("too many handshakes from unlisted devices")
                 self._device_lists.mark_stale([sender])
             self._dispatch(*opened)
             self._unpark(sender, channel_id)
@@ -134,7 +137,7 @@ class Inbox:
         # Only a rekey that ends a session of ours costs anything, so a backlog of them does not use up the limit.
         session = self._outbound.live(room_id)
         if session and session.epoch_id != epoch_id:
-            if not self._context.allow(f"rekey {room_id} {author.id}", limits.REKEYS):
+            if not self._context.allow(f"rekey {room_id} {author.user_id}", limits.REKEYS):
                 logger.warning("Ignoring a rekey of %r: %r announces too many", room_id, author.user_id)
                 return
             self._outbound.end(room_id)

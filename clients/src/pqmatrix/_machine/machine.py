@@ -8,6 +8,7 @@ from typing import Any
 from .._core import Keyring
 from .._types import Blocker, Settings
 from . import limits
+from .absent_readers import AbsentReaders
 from .answering import Answering
 from .asking import Asking
 from .channels import Channels
@@ -69,7 +70,10 @@ class Machine:
         self._delivery = delivery = Delivery(
             context, devices, rooms, module, prekeys, peer_keys, channels, olm, epochs, outbound, keys
         )
-        self.sender = Sender(context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox)
+        self._absent = AbsentReaders(context, devices, lists)
+        self.sender = Sender(
+            context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox, self._absent
+        )
         self._asking = asking = Asking(context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys)
         self.answering = answering = Answering(context, devices, lists, rooms, channels, olm, epochs, outbound, keys)
         inbox = Inbox(
@@ -162,6 +166,7 @@ class Machine:
         yield from self.fetch_ciphertexts()
         yield from self._try("answering", self.answering.answer())
         yield from self._try("asking", self._asking.ask())
+        yield from self._try("device query", self._absent.look_for())
         yield from self._try("delivery", self._delivery.deliver_all())
         yield from self._try("outbox", self.outbox.flush())
         if self.sync.is_drained and (
@@ -222,8 +227,9 @@ class Machine:
     def _clean_up(self) -> Flow[None]:
         self.prekeys.retire_expired()
         if self.prekeys.has_outlived_secrets():
-            is_empty = not self.module.is_present or (yield from self._unsealer.drain_mailbox())
-            if is_empty and self.sync.is_drained:
+            if self.module.is_present:
+                yield from self._unsealer.drain_mailbox()
+            if self.sync.is_drained:
                 self.prekeys.delete_outlived_secrets()
         clean_up(self.context)
         self._cleaned_up = self.context.now()

@@ -103,7 +103,7 @@ class Olm:
                     contents.append(
                         (device, {"algorithm": wire.OLM, "sender_key": me.curve25519, "ciphertext": ciphertext})
                     )
-            self._outbox.add("m.room.encrypted", contents)
+            self._outbox.add("m.room.encrypted", contents, has_keys=any(m.type == "m.room_key" for m in messages))
         return {device.id for device, _ in contents}
 
     def decrypt(self, sender: str, content: OlmContent) -> tuple[OlmPayload, StoredKey | None]:

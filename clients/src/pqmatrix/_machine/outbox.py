@@ -18,7 +18,9 @@ class Outbox:
         self._store = context.store
         self._outbound = outbound
 
-    def add(self, event_type: str, messages: Iterable[tuple[Device, dict[str, Any]]]) -> None:
+    def add(
+        self, event_type: str, messages: Iterable[tuple[Device, dict[str, Any]]], *, has_keys: bool = False
+    ) -> None:
         requests: list[dict[tuple[str, str], dict[str, Any]]] = []
         for device, content in messages:
             address = (device.user_id, device.device_id)
@@ -31,34 +33,35 @@ class Outbox:
             for (user_id, device_id), content in request.items():
                 nested.setdefault(user_id, {})[device_id] = content
             path = client_path("sendToDevice", event_type, secrets.token_urlsafe(12))
-            self._store.run(
-                "INSERT INTO outbox (path, body) VALUES (?, ?)", path, msgspec.json.encode({"messages": nested})
-            )
+            body = msgspec.json.encode({"messages": nested})
+            tries = limits.OUTBOX_REFUSALS if has_keys else 0
+            self._store.run("INSERT INTO outbox (path, body, tries_left) VALUES (?, ?, ?)", path, body, tries)
 
     @property
     def is_empty(self) -> bool:
         return not self._store.run("SELECT 1 FROM outbox LIMIT 1")
 
     def flush(self) -> Flow[None]:
-        while rows := self._store.run("SELECT id, path, body, refusals FROM outbox ORDER BY id LIMIT 1"):
-            [(row_id, path, body, refusals)] = rows
+        while rows := self._store.run("SELECT id, path, body, tries_left FROM outbox ORDER BY id LIMIT 1"):
+            [(row_id, path, body, tries_left)] = rows
             try:
                 yield from call("PUT", path, msgspec.Raw(body), dict[str, Any])
             except RequestFailed as error:
-                if 400 <= error.status < 500 and error.status not in (401, 408, 429):
-                    self._count_refusal(row_id, refusals + 1)
-                raise
+                if not 400 <= error.status < 500 or error.status in (401, 408, 429):
+                    raise
+                if tries_left:
+                    self._count_refusal(row_id, tries_left - 1)
+                    raise
+                logger.warning("Dropping a request that holds no room key: %s", error)
             # If this is lost, the request is repeated under the same transaction id.
             with self._store.transaction(durable=False):
                 self._store.run("DELETE FROM outbox WHERE id = ?", row_id)
 
-    def _count_refusal(self, row_id: int, refusals: int) -> None:
+    def _count_refusal(self, row_id: int, tries_left: int) -> None:
         """One request that the server never takes must not block all others."""
         with self._store.transaction():
-            self._store.run("UPDATE outbox SET refusals = ? WHERE id = ?", refusals, row_id)
-            if refusals >= limits.OUTBOX_REFUSALS:
-                logger.error(
-                    "Giving up a to-device request that the server keeps refusing; room keys will be made anew"
-                )
+            self._store.run("UPDATE outbox SET tries_left = ? WHERE id = ?", tries_left, row_id)
+            if not tries_left:
+                logger.error("Giving up room keys that the server keeps refusing; new ones will be made")
                 self._store.run("DELETE FROM outbox WHERE id = ?", row_id)
                 self._outbound.end_all()

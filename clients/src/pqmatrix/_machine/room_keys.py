@@ -84,9 +84,7 @@ class RoomKeys:
         return True
 
     def _merge(self, known: RoomKey, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool) -> bool:
-        is_same = known.curve25519 == origin.curve25519 and self._context.keyring.keys_are_connected(
-            known.secret, key.blob
-        )
+        is_same = _same_device(known, origin) and self._context.keyring.keys_are_connected(known.secret, key.blob)
         is_first_word = known.second_hand and not second_hand
         if not (is_same or is_first_word):
             logger.warning("Ignoring a second, different key for session %s", key.session_id)
@@ -143,6 +141,9 @@ class RoomKeys:
 
 
 def _same_claim(known: RoomKey, origin: Origin) -> bool:
-    if known.sender and origin.user_id:
-        return known.sender == origin.user_id
-    return known.curve25519 == origin.curve25519
+    return known.sender == origin.user_id if known.sender and origin.user_id else _same_device(known, origin)
+
+
+def _same_device(known: RoomKey, origin: Origin) -> bool:
+    """Only the Ed25519 key is ever proved: a handshake can name anyone's Curve25519 key."""
+    return (known.curve25519, known.ed25519) == (origin.curve25519, origin.ed25519)

@@ -51,6 +51,8 @@ class Rooms:
         self._store = context.store
         self._device_lists = device_lists
         self._checked_plain: set[str] = set()
+        # Rooms of which we know more than a sync that is already on its way may say.
+        self._ahead_of_sync: set[str] = set()
 
     def get(self, room_id: str) -> Room:
         """The room, with the client's floors applied."""
@@ -87,6 +89,16 @@ class Rooms:
             self.distrust_members(room_id)
         if state:
             self._apply(room_id, state, is_whole=not is_filtered and any(e.type == _CREATE for e in state))
+        if state and room_id in self._ahead_of_sync:
+            self.distrust_members(room_id)
+
+    def finish_sync(self) -> None:
+        self._ahead_of_sync.clear()
+
+    def note_own_change(self, room_id: str) -> None:
+        """The next send must respect our own kick or policy, even if no sync has shown it yet."""
+        self._ahead_of_sync.add(room_id)
+        self.distrust_members(room_id)
 
     def leave(self, room_id: str) -> None:
         """The policy stays, in case we come back."""
@@ -95,6 +107,7 @@ class Rooms:
 
     def distrust_members(self, room_id: str | None) -> None:
         """Have the next send fetch the state of this room, or of any room."""
+        self._checked_plain -= {room_id} if room_id else set(self._checked_plain)
         self._store.run(
             "UPDATE rooms SET loaded = 0, changes = changes + 1 WHERE room_id = coalesce(?, room_id)", room_id
         )
@@ -109,6 +122,7 @@ class Rooms:
         """Fetch the state. It is dropped if a sync brought news meanwhile, since it may be the older."""
         changes = self.get(room_id).changes
         events = yield from call("GET", client_path("rooms", room_id, "state"), None, list[Any])
+        self._ahead_of_sync.add(room_id)
         if self.get(room_id).changes == changes:
             with self._store.transaction():
                 self._apply(room_id, _state_events(events), is_whole=True)
@@ -207,7 +221,7 @@ class Rooms:
     def _note_arrival(self, room_id: str, event: _Event) -> None:
         """Nothing sent before we first came into the room was encrypted for us."""
         match event.source:
-            case {"unsigned": {"prev_content": {"membership": "join" | "invite"}}}:
+            case {"unsigned": {"prev_content": {"membership": _}}}:
                 return
         if event.content.get("membership") in _READERS:
             since = _positive(event.source.get("origin_server_ts"), self._context.now()) or 0

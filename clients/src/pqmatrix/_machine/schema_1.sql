@@ -7,7 +7,12 @@ CREATE TABLE state (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE counters (name TEXT PRIMARY KEY, count INTEGER NOT NULL, since INTEGER NOT NULL) WITHOUT ROWID;
 
 -- `stale` counts changes, so that one which arrives during a query is not lost.
-CREATE TABLE users (user_id TEXT PRIMARY KEY, stale INTEGER NOT NULL, failed_at INTEGER) WITHOUT ROWID;
+CREATE TABLE users (
+    user_id TEXT PRIMARY KEY,
+    stale INTEGER NOT NULL,
+    failed_at INTEGER NOT NULL DEFAULT 0,
+    pause INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
 CREATE INDEX stale_users ON users (user_id) WHERE stale > 0;
 
 -- A row for each identity that a device id has had. Rows are never deleted: they are the pins.
@@ -106,11 +111,12 @@ CREATE TABLE inbox (
 );
 CREATE INDEX inbox_by_sender ON inbox (sender, channel);
 
+-- `tries_left` counts down the refusals that a request with room keys may meet. It is 0 for any other.
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     path TEXT NOT NULL,
     body BLOB NOT NULL,
-    refusals INTEGER NOT NULL DEFAULT 0
+    tries_left INTEGER NOT NULL
 );
 
 -- `vouched`: we made it, or a pairwise message proved that its sender holds it.
@@ -182,7 +188,17 @@ CREATE TABLE shares (
     secret BLOB,
     PRIMARY KEY (session, device)
 ) WITHOUT ROWID;
-CREATE INDEX owed_shares ON shares (session) WHERE owed;
+CREATE INDEX owed_shares ON shares (device) WHERE owed;
+
+-- Members whose server gave no device list. Their devices become readers from `first_index` once it does.
+CREATE TABLE absent_readers (
+    session INTEGER NOT NULL REFERENCES outbound ON DELETE CASCADE,
+    user_id TEXT NOT NULL,
+    first_index INTEGER NOT NULL,
+    ignore_unverified INTEGER NOT NULL,
+    secret BLOB,
+    PRIMARY KEY (session, user_id)
+) WITHOUT ROWID;
 
 CREATE TABLE withheld_sent (
     session INTEGER NOT NULL REFERENCES outbound ON DELETE CASCADE,

@@ -1,11 +1,11 @@
 """Decides which Megolm session a message may use, and who is owed its key."""
 
+import json
 from typing import Any
-
-import msgspec
 
 from .._types import Blocker, Obstacle
 from . import limits, wire
+from .absent_readers import AbsentReaders
 from .audience import Audience, UnverifiedDevice
 from .context import Context
 from .delivery import Delivery
@@ -36,6 +36,7 @@ class Sender:
         room_keys: RoomKeys,
         delivery: Delivery,
         outbox: Outbox,
+        absent: AbsentReaders,
     ) -> None:
         self._context = context
         self._store = context.store
@@ -48,6 +49,7 @@ class Sender:
         self._room_keys = room_keys
         self._delivery = delivery
         self._outbox = outbox
+        self._absent = absent
 
     def prepare(self, room_id: str, *, ignore_unverified: bool, rekey: bool = False) -> Flow[Session]:
         """Return a session that exactly the room's readers hold or are owed.
@@ -64,6 +66,7 @@ class Sender:
             if self._needs_loading(room):
                 yield from self._load(room)
                 continue
+            self._absent.admit()
             audience = self._trusted_audience(room, ignore_unverified)
             session, epoch = (None, None) if rekey else self._reusable(room, audience, without_roster)
             if epoch and not epoch.roster:
@@ -82,6 +85,7 @@ class Sender:
                 session = session or self._start_session(room, audience, epoch, rekey=rekey)
                 readers = [device for device in audience.readers if device.id not in served]
                 self._outbound.add_readers(session, readers)
+                self._absent.record(session, self._rooms.readers(room), ignore_unverified=ignore_unverified)
                 self._withhold(session, audience)
             rekey = False
             if not readers and self._outbox.is_empty and (is_delivered or not self._delivery.is_due(session)):
@@ -93,7 +97,9 @@ class Sender:
 
     def encrypt(self, session: Session, event_type: str, content: dict[str, Any]) -> dict[str, Any]:
         me = self._context.me
-        plaintext = msgspec.json.encode({"type": event_type, "content": content, "room_id": session.room_id})
+        plaintext = json.dumps(
+            {"type": event_type, "content": content, "room_id": session.room_id}, separators=(",", ":")
+        ).encode()
         encrypted = {
             "algorithm": wire.MEGOLM,
             "sender_key": me.curve25519,
@@ -156,6 +162,7 @@ class Sender:
                 and self._epochs.fits(epoch, room, audience.post_quantum)
                 and bool(session.post_quantum) != bool(audience.classical)
                 and self._outbound.readers(session) <= {device.id for device in audience.readers}
+                and all(self._rooms.has_reader(room, user_id) for user_id in self._absent.of(session))
             ):
                 return session, epoch
         return None, self._epochs.choose(room, audience.post_quantum, without_roster)
@@ -165,9 +172,8 @@ class Sender:
         if rekey:
             self._epochs.retire_all_but(room.room_id, epoch.id)
         session, key = self._outbound.start(room.room_id, epoch.id, post_quantum=not audience.classical)
-        me = self._context.me
         label = Label(epoch.suite, confined=True) if session.post_quantum else Label()
-        self._room_keys.add(room.room_id, wire.Origin(me.user_id, me.curve25519, me.ed25519), key, label)
+        self._room_keys.add(room.room_id, self._context.origin, key, label)
         return session
 
     def _withhold(self, session: Session, audience: Audience) -> None:

@@ -84,6 +84,7 @@ class SyncReader:
             if wire.is_name(token := body.get("next_batch")):
                 self._store.set(received_token=token)
         self._note_key_counts(body)
+        self._rooms.finish_sync()
         self._is_first = False
         self.is_drained = not mail
 

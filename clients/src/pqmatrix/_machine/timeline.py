@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from .context import Context
 from .devices import Devices, Trust
 from .room_keys import RoomKey, RoomKeys
 from .rooms import Rooms
+from .store import LIST, as_list
 from .wants import Wants
 from .wire import Subject
 
@@ -23,7 +25,7 @@ _KEY_MAY_COME = (Unreadable.NO_KEY, Unreadable.WITHHELD, Unreadable.BEFORE_KEY, 
 
 class _Content(Struct):
     ciphertext: str
-    session_id: wire.Name
+    session_id: wire.KeyName
     # The server can set these three, so they only guide a request for the key.
     device_id: wire.Name = ""
     sender_key: wire.Name = ""
@@ -76,14 +78,17 @@ class Timeline:
                     "INSERT INTO waiting VALUES (?, ?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET ready = 0",
                     *(event.event_id, room_id, event.content.session_id, self._context.now(), json.dumps(source)),
                 )
+            elif wait and isinstance(result, Unreadable):
+                self.forget(room_id, event.event_id)
         return result
 
     def request_key(self, room_id: str, source: dict[str, Any]) -> None:
         self._want_key(room_id, wire.parse(source, EncryptedEvent), reopen_after=0)
 
-    def late_events(self) -> list[tuple[str, dict[str, Any]]]:
+    def late_events(self, but: Iterable[str] = (), limit: int = -1) -> list[tuple[str, dict[str, Any]]]:
         """Each stays on this list until `forget` is called for it, or it fails to decrypt again."""
-        rows = self._store.run("SELECT room_id, event FROM waiting WHERE ready ORDER BY rowid")
+        sql = f"SELECT room_id, event FROM waiting WHERE ready AND event_id NOT IN {LIST} ORDER BY rowid LIMIT ?"
+        rows = self._store.run(sql, as_list(but), limit)
         return [(room_id, json.loads(event)) for room_id, event in rows]
 
     def forget(self, room_id: str, event_id: str) -> None:
@@ -112,9 +117,9 @@ class Timeline:
             return Unreadable.WRONG_ROOM
         if self._is_replay(key, event):
             return Unreadable.REPLAYED
-        latest = max(owners, key=lambda device: device.id, default=None)
-        is_trusted = is_ours or (latest is not None and latest.trust == Trust.VERIFIED)
-        verified = is_trusted and event.sender in owner_ids and not key.second_hand
+        latest = max((d for d in owners if d.user_id == event.sender), key=lambda device: device.id, default=None)
+        is_trusted = event.sender == me.user_id if is_ours else latest is not None and latest.trust == Trust.VERIFIED
+        verified = is_trusted and not key.second_hand
         protection = Protection.POST_QUANTUM if key.suite else Protection.CLASSICAL
         return Decrypted(plaintext.type, plaintext.content, protection, verified, key.curve25519)
 
@@ -143,7 +148,9 @@ class Timeline:
     def _could_be_for_us(self, room_id: str, event: EncryptedEvent) -> bool:
         # Our clock dated the store, and may be a time zone away from the server's.
         device_since: int = self._store.get("created") - limits.DAY
-        return event.origin_server_ts >= max(device_since, self._rooms.get(room_id).member_since)
+        return wire.is_name(room_id, wire.RoomId) and event.origin_server_ts >= max(
+            device_since, self._rooms.get(room_id).member_since
+        )
 
     def _want_key(self, room_id: str, event: EncryptedEvent, reopen_after: int = limits.DAY) -> None:
         content = event.content

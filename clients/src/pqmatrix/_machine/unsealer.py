@@ -7,7 +7,7 @@ from . import limits, wire
 from .context import Context, logger
 from .devices import Device, Devices
 from .epochs import Epoch, Epochs
-from .http import Flow
+from .http import Flow, RequestFailed
 from .module_api import ModuleApi
 from .prekeys import Prekeys
 from .room_keys import Label, RoomKeys
@@ -88,8 +88,8 @@ class Unsealer:
     def is_mailbox_due(self) -> bool:
         return bool(self._store.get("mailbox_due")) and self._module.is_present
 
-    def drain_mailbox(self) -> Flow[bool]:
-        """Each PSK is saved before its ciphertext is acknowledged. Returns whether the mailbox is empty."""
+    def drain_mailbox(self) -> Flow[None]:
+        """Each PSK is saved before its ciphertext is acknowledged."""
         for _ in range(limits.MAILBOX_PAGES):
             page = yield from self._module.mailbox()
             with self._store.transaction():
@@ -99,8 +99,8 @@ class Unsealer:
                 yield from self._module.acknowledge([item.id for item in page.ciphertexts])
             if not page.more:
                 self._store.set(mailbox_due=False)
-                return True
-        return False
+                return
+        raise RequestFailed("The mailbox is still not empty")
 
     def _unseal(self, epoch: Epoch, room_id: str, sender: Device, post_quantum: bool, sealed: bytes) -> None:
         try:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -28,6 +28,9 @@ DIGEST_LENGTH = 8
 MALFORMED = (msgspec.DecodeError, ValueError, RecursionError)
 
 Name = Annotated[str, Meta(max_length=512)]
+# These two are narrow, so that the names in our requests cannot make a request too large to send.
+RoomId = Annotated[str, Meta(pattern=r"^[!-~]{1,255}$")]
+KeyName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+/]{43}$")]
 Time = Annotated[int, Meta(ge=0, le=2**53)]
 Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
@@ -35,6 +38,14 @@ Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 def parse(value: object, shape: type[T]) -> T:
     """Check parsed JSON against a shape. Going through text also refuses lone surrogates, as SQLite would."""
     return msgspec.json.decode(json.dumps(value), type=shape)
+
+
+def is_name(value: object, shape: Any = Name) -> bool:
+    try:
+        parse(value, shape)
+    except MALFORMED:
+        return False
+    return True
 
 
 class KeyKind(IntEnum):
@@ -80,7 +91,7 @@ class Grant(Struct, array_like=True):
 
 
 class RoomKey(Struct, array_like=True, tag=1):
-    room_id: Name
+    room_id: RoomId
     epoch_id: Hash
     sealed: bytes
     post_quantum: bool
@@ -89,7 +100,7 @@ class RoomKey(Struct, array_like=True, tag=1):
     rekey: Time | None = None
 
 
-Items = Annotated[list[tuple[Subject, Name, Name]], Meta(max_length=limits.ASKS_PER_REQUEST)]
+Items = Annotated[list[tuple[Subject, RoomId, KeyName]], Meta(max_length=limits.ASKS_PER_REQUEST)]
 
 
 class KeyRequest(Struct, array_like=True, tag=2):
@@ -132,11 +143,3 @@ Payload = RoomKey | KeyRequest | EpochAnswer | SessionAnswer | Refusal | Repair
 decode_payload = msgspec.msgpack.Decoder(Payload).decode
 decode_header = msgspec.msgpack.Decoder(EpochHeader).decode
 encode = msgspec.msgpack.encode
-
-
-def is_name(value: object) -> bool:
-    try:
-        parse([value], list[Name])
-    except MALFORMED:
-        return False
-    return True

@@ -41,7 +41,6 @@ class AsyncClient(BaseClient):
     ) -> None:
         super().__init__(homeserver, user, device_id, store_path, config, ssl, proxy)
         self._settings = pq or self._default_settings
-        self._plain_rooms: set[str] = set()
 
     # What pqmatrix adds.
 
@@ -115,7 +114,7 @@ class AsyncClient(BaseClient):
 
     async def close(self) -> None:
         """Also lets go of the store, until this client is used again."""
-        await super().close()
+        await super().close()  # type: ignore[no-untyped-call]
         if self._crypto:
             self._crypto.machine.store.close()
 
@@ -130,6 +129,8 @@ class AsyncClient(BaseClient):
         try:
             if self._crypto:
                 machine, driver, _ = self._for_room(room_id)
+                if (room := self.rooms.get(room_id)) and room.encrypted and not room.members_synced:
+                    await self.joined_members(room_id)  # Only for the application: it completes `room.users`.
                 with self._nio_exceptions():
                     message_type, content = await driver.run(
                         machine.encrypt(room_id, message_type, content, ignore_unverified=ignore_unverified_devices)
@@ -210,6 +211,8 @@ class AsyncClient(BaseClient):
             await driver.run(machine.request_key(event.room_id, event.source))
         except RequestFailed as error:
             return _error(nio.RoomKeyRequestError, error)
+        except wire.MALFORMED as error:
+            return nio.RoomKeyRequestError(f"The event is malformed: {error}")
         session_id = event.session_id or ""
         return nio.RoomKeyRequestResponse(session_id, session_id, event.room_id, wire.MEGOLM)
 
@@ -259,7 +262,8 @@ class AsyncClient(BaseClient):
     def _for_room(self, room_id: str) -> Crypto:
         """After a restart nio forgets quiet rooms, but once we have synced, the store is current for them."""
         crypto = self._online()
-        if room_id not in self.rooms and not (self.next_batch and crypto.machine.rooms.get(room_id).changes):
+        room = crypto.machine.rooms.get(room_id)
+        if room_id not in self.rooms and not (self.next_batch and (room.changes or room.encrypted)):
             raise nio.LocalProtocolError(f"No such room with id {room_id} found.")
         return crypto
 

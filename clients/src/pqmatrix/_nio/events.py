@@ -1,6 +1,8 @@
 """Turns the machine's results into nio's events, and makes responses safe for nio to parse."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import nio
@@ -19,6 +21,14 @@ _UNREADABLE = "_pqmatrix_unreadable"
 
 # nio's parsers assume more than its schemas check.
 PARSER_ERRORS = (Exception,)
+
+
+@contextmanager
+def skipping_what_nio_rejects() -> Iterator[None]:
+    try:
+        yield
+    except PARSER_ERRORS as error:
+        logger.warning("Skipping an event that nio cannot apply: %r", error)
 
 
 def protection_of(event: object) -> Protection:

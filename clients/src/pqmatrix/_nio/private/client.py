@@ -10,7 +10,7 @@ import aiohttp
 import nio
 from nio.crypto import OlmDevice
 
-from ..._machine import wire
+from ..._machine import limits, wire
 from ..._machine.context import logger
 from ..._machine.http import RequestFailed
 from ..._machine.machine import Machine
@@ -41,13 +41,21 @@ class Crypto(NamedTuple):
 class BaseClient(nio.AsyncClient):
     _crypto: Crypto | None = None
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # For a client without a store: rooms that the server says are unencrypted.
+        self._plain_rooms: set[str] = set()
+        # What has reached the callbacks from this sync, and from one that was cut short and will come again.
+        self._handled: set[str] = set()
+        self._handled_before: set[str] = set()
+        self._late_in_flight: set[str] = set()
+
     def _attach(self, machine: Machine) -> None:
         devices = DeviceView(machine.devices)
         self._crypto = Crypto(machine, Driver(self, machine), _Olm(machine, devices))
         self.olm = self._crypto.olm  # type: ignore[assignment]
         self.store = StoreStandIn(machine, devices)  # type: ignore[assignment]
-        # What reached the callbacks from a sync that was cut short, and will come again.
-        self._handled: set[str] = set(json.loads(machine.store.get("handled_events", "[]")))
+        self._handled_before = set(json.loads(machine.store.get("handled_events", "[]")))
 
     async def _send_event(self, room_id: str, event_type: str, content: dict[Any, Any], tx_id: str) -> Any:
         method, path, data = nio.Api.room_send(self.access_token, room_id, event_type, content, tx_id)
@@ -65,9 +73,10 @@ class BaseClient(nio.AsyncClient):
         save_to: Any = None,
     ) -> nio.Response:
         change = _MEMBERSHIP_CHANGES.search(transport_response.url.raw_path)
-        if self._crypto and change and transport_response.method != "GET":
-            # The next send must respect our own kick or policy, even if no sync has shown it yet.
-            self._crypto.machine.rooms.distrust_members(unquote(change[1]))
+        if change and transport_response.method != "GET":
+            self._plain_rooms.discard(unquote(change[1]))
+            if self._crypto:
+                self._crypto.machine.rooms.note_own_change(unquote(change[1]))
         response: nio.Response
         if response_class is nio.SyncResponse:
             body = await self.parse_body(transport_response)
@@ -112,15 +121,19 @@ class BaseClient(nio.AsyncClient):
             await self._handle_rest(response)
             await self._deliver_late_events(crypto)
             await self._handle_expired_verifications()
-        except BaseException:
-            # The next sync repeats this one, without what the application has seen.
-            if self.next_batch == response.next_batch:
+        except BaseException as error:
+            # The next sync repeats this one, without what the application has seen. An error that came
+            # before anything new was seen would only come again.
+            if self.next_batch == response.next_batch and (self._handled or not isinstance(error, Exception)):
                 self.next_batch = previous
-                machine.store.set(handled_events=json.dumps(list(self._handled)))
+                self._handled_before |= self._handled
+                machine.store.set(handled_events=json.dumps(list(self._handled_before)))
             raise
+        finally:
+            self._handled.clear()
         if self.next_batch == response.next_batch:
             machine.finish_sync(response.next_batch)
-            self._handled.clear()
+            self._handled_before.clear()
         if self.logged_in:
             await driver.upkeep()
             await self._deliver_notices(crypto)
@@ -128,6 +141,7 @@ class BaseClient(nio.AsyncClient):
     async def _handle_rest(self, response: nio.SyncResponse) -> None:
         await self._handle_invited_rooms(response)
         await self._handle_joined_rooms(response)
+        response.presence_events = [e for e in response.presence_events if isinstance(e, nio.PresenceEvent)]
         await self._handle_presence_events(response)
         await self._handle_global_account_data_events(response)
 
@@ -137,32 +151,37 @@ class BaseClient(nio.AsyncClient):
             late = {(room_id, source["event_id"]) for room_id, source in machine.timeline.late_events()}
             for room_id, info in response.rooms.join.items():
                 for position, event in enumerate(info.timeline.events):
-                    if isinstance(event, nio.MegolmEvent) and event.event_id not in self._handled:
+                    if isinstance(event, nio.MegolmEvent) and event.event_id not in self._handled_before:
                         if (room_id, event.event_id) in late:
                             machine.timeline.forget(room_id, event.event_id)
                         event.room_id = room_id
                         info.timeline.events[position] = crypto.olm.decrypt(event, wait=True)
 
     async def _deliver_late_events(self, crypto: Crypto) -> None:
-        for room_id, source in crypto.machine.timeline.late_events():
+        timeline = crypto.machine.timeline
+        # Asked anew each time, since a callback may sync and so deliver some itself.
+        while late := timeline.late_events(but=self._late_in_flight, limit=1):
+            [(room_id, source)] = late
             event = nio.Event.parse_event({**source, "room_id": room_id})
-            if isinstance(event, nio.MegolmEvent) and isinstance(
-                event := crypto.olm.decrypt(event, wait=True), nio.MegolmEvent
+            if isinstance(event, nio.MegolmEvent) and events.why_unreadable(
+                event := crypto.olm.decrypt(event, wait=True)
             ):
                 continue
-            room = self.rooms.get(room_id) or nio.MatrixRoom(room_id, self.user_id, encrypted=True)
+            self._late_in_flight.add(event_id := source["event_id"])
+            self._handled.add(event_id)
             try:
-                await super()._on_event(event, room)
+                await super()._on_event(
+                    event, self.rooms.get(room_id) or nio.MatrixRoom(room_id, self.user_id, encrypted=True)
+                )
             finally:
-                crypto.machine.timeline.forget(room_id, source["event_id"])
+                self._late_in_flight.discard(event_id)
+                timeline.forget(room_id, event_id)
 
     async def _deliver_to_device(self, crypto: Crypto, response: nio.SyncResponse) -> None:
         others = [event for event in response.to_device_events if event and dig(event.source, "type") not in _CONSUMED]
         response.to_device_events = await self._deliver_notices(crypto) + others
         for event in others:
-            name = hashlib.sha256(ascii(event.source).encode()).hexdigest()
-            if name not in self._handled or not str(dig(event.source, "type")).startswith(VERIFICATION):
-                self._handled.add(name)
+            if self._is_unseen(event):
                 await self._verify(crypto, event)
                 await self._on_to_device(event)
 
@@ -170,14 +189,14 @@ class BaseClient(nio.AsyncClient):
         notices, delivered = crypto.machine.context.notices, []
         while notices:
             delivered.append(events.from_notice(notices.popleft()))
+            self._is_unseen(delivered[-1])
             await self._on_to_device(delivered[-1])
         return delivered
 
     async def _verify(self, crypto: Crypto, event: nio.ToDeviceEvent) -> None:
         is_request = isinstance(event, nio.UnknownToDeviceEvent) and event.type == VERIFICATION + "request"
-        if is_request or isinstance(event, nio.KeyVerificationStart):
-            if not wire.is_name(event.sender):
-                return
+        is_opening = (is_request or isinstance(event, nio.KeyVerificationStart)) and wire.is_name(event.sender)
+        if is_opening and crypto.machine.context.allow(f"query {event.sender}", limits.REQUESTS):
             crypto.machine.device_lists.mark_stale([event.sender])
             try:
                 await crypto.driver.run(crypto.machine.device_lists.refresh([event.sender]))
@@ -191,18 +210,48 @@ class BaseClient(nio.AsyncClient):
         ):
             crypto.olm.verifications.receive_request(event)
 
-    async def _on_event(self, event: nio.Event, room: nio.MatrixRoom) -> None:
-        event_id = dig(event.source, "event_id")
-        if self._crypto and isinstance(event_id, str):
-            if event_id in self._handled:
-                return
-            self._handled.add(event_id)
-        await super()._on_event(event, room)
+    def _is_unseen(self, event: object, room: nio.MatrixRoom | None = None) -> bool:
+        """Call just before an event's callbacks."""
+        name = dig(getattr(event, "source", None), "event_id")
+        if not (room and isinstance(name, str)):
+            name = hashlib.sha256(ascii((room and room.room_id, event)).encode()).hexdigest()
+        if self._crypto and name not in self._handled_before:
+            self._handled.add(name)
+        return name not in self._handled_before
 
-    def _handle_timeline_event(self, event: Any, room_id: str, room: nio.MatrixRoom, encrypted_rooms: set[str]) -> Any:
-        if self._crypto and isinstance(event, nio.MegolmEvent):
-            return None  # Tried already.
-        return super()._handle_timeline_event(event, room_id, room, encrypted_rooms)
+    async def _on_event(self, event: Any, room: nio.MatrixRoom) -> None:
+        if self._is_unseen(event, room):
+            await super()._on_event(event, room)
+
+    async def _on_invited_rooms(self, event: Any, room: nio.MatrixRoom) -> None:
+        if self._is_unseen(event, room):
+            await super()._on_invited_rooms(event, room)
+
+    async def _on_ephemeral(self, event: Any, room: nio.MatrixRoom) -> None:
+        if self._is_unseen(event, room):
+            await super()._on_ephemeral(event, room)
+
+    async def _on_room_account_data(self, event: Any, room: nio.MatrixRoom) -> None:
+        if self._is_unseen(event, room):
+            await super()._on_room_account_data(event, room)
+
+    async def _on_presence(self, event: Any) -> None:
+        if self._is_unseen(event):
+            await super()._on_presence(event)
+
+    async def _on_global_account_data(self, event: Any) -> None:
+        if self._is_unseen(event):
+            await super()._on_global_account_data(event)
+
+    def _handle_joined_state(self, room_id: str, join_info: nio.RoomInfo, encrypted_rooms: set[str]) -> None:
+        with events.skipping_what_nio_rejects():
+            super()._handle_joined_state(room_id, join_info, encrypted_rooms)
+
+    def _handle_timeline_event(self, event: Any, room_id: str, room: nio.MatrixRoom, encrypted_rooms: set[str]) -> None:
+        # With a store, decryption has been tried already; without one, nio tries none.
+        if not isinstance(event, nio.MegolmEvent):
+            with events.skipping_what_nio_rejects():
+                super()._handle_timeline_event(event, room_id, room, encrypted_rooms)
 
     def _invalidate_session_for_member_event(self, room_id: str) -> None:
         """The machine judges a session's readers at each send."""

@@ -65,7 +65,7 @@ class Sas(StockSas):
         method = event.message_authentication_code
         is_hex = bool(re.fullmatch("[0-9a-f]{64}", event.commitment))
         commitment = event.commitment if is_hex else decode_base64(event.commitment).hex()
-        super().receive_accept_event(
+        super().receive_accept_event(  # type: ignore[no-untyped-call]
             replace(event, commitment=commitment, message_authentication_code=_OLD_MAC if method == _MAC else method)
         )
         self._peer_is_stock_nio, self.chosen_mac_method = is_hex, method
@@ -76,7 +76,7 @@ class Sas(StockSas):
             self.established_sas = _LibolmMacs(self.established_sas)  # type: ignore[assignment]
 
     def receive_mac_event(self, event: nio.KeyVerificationMac) -> None:
-        super().receive_mac_event(event)
+        super().receive_mac_event(event)  # type: ignore[no-untyped-call]
         # nio would call the device verified although no MAC covered its key.
         if not self.verified_devices and not self.canceled:
             self.cancel()

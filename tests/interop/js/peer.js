@@ -1,0 +1,72 @@
+// A matrix-js-sdk client on its Rust crypto. Reads one JSON command a line, and answers with one line.
+import { createInterface } from "node:readline";
+import * as sdk from "matrix-js-sdk";
+import { logger } from "matrix-js-sdk/lib/logger.js";
+import { OlmMachine } from "@matrix-org/matrix-sdk-crypto-wasm";
+
+for (const level of ["log", "info", "debug", "trace", "warn"]) console[level] = () => {};
+logger.setLevel("error");
+
+let client, request, verifying, sas;
+const events = [];
+
+async function eventually(find) {
+  for (;;) {
+    const found = await find();
+    if (found) return found;
+    await new Promise((resolve) => setTimeout(resolve, 50));
+  }
+}
+
+const commands = {
+  async start([baseUrl, userId, deviceId, accessToken]) {
+    client = sdk.createClient({ baseUrl, userId, deviceId, accessToken });
+    await client.initRustCrypto({ useIndexedDB: false });
+    client.on(sdk.RoomEvent.Timeline, (event) => events.push(event));
+    await client.startClient();
+    await eventually(async () => (await client.downloadKeysForUsers([userId])).device_keys[userId][deviceId]);
+  },
+  async join([roomId]) {
+    await client.joinRoom(roomId);
+    await eventually(() => client.getRoom(roomId)?.hasEncryptionStateEvent());
+  },
+  async send([roomId, content]) {
+    return (await client.sendMessage(roomId, content)).event_id;
+  },
+  async read([eventId, fails = false]) {
+    const event = await eventually(() => events.find((candidate) => candidate.getId() === eventId));
+    await eventually(() => event.getClearContent() && event.isDecryptionFailure() === fails);
+    return event.getContent();
+  },
+  async keys() {
+    return (await client.getCrypto().exportRoomKeys()).map((key) => key.session_id);
+  },
+  async importKeys([text, passphrase]) {
+    await client.getCrypto().importRoomKeysAsJson(OlmMachine.decryptExportedRoomKeys(text, passphrase));
+  },
+  async exportKeys([passphrase]) {
+    return OlmMachine.encryptExportedRoomKeys(await client.getCrypto().exportRoomKeysAsJson(), passphrase, 1000);
+  },
+  async requestVerification([userId, deviceId]) {
+    await eventually(async () => (await client.getCrypto().getUserDeviceInfo([userId])).get(userId)?.has(deviceId));
+    request = await client.getCrypto().requestDeviceVerification(userId, deviceId);
+    await eventually(() => request.phase === 3); // VerificationPhase.Ready
+  },
+  async emoji([starts]) {
+    const verifier = starts ? await request.startVerification("m.sas.v1") : await eventually(() => request.verifier);
+    verifying = verifier.verify();
+    sas = await eventually(() => verifier.getShowSasCallbacks());
+    return sas.sas.emoji.map(([, name]) => name.toLowerCase());
+  },
+  async confirm([userId, deviceId]) {
+    await sas.confirm();
+    await verifying;
+    return (await client.getCrypto().getDeviceVerificationStatus(userId, deviceId)).localVerified;
+  },
+};
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const [name, ...parameters] = JSON.parse(line);
+  process.stdout.write(`${JSON.stringify((await commands[name](parameters)) ?? null)}\n`);
+}
+process.exit();

@@ -1,0 +1,117 @@
+"""Mixed rooms with matrix-js-sdk, which is Element's engine."""
+
+import asyncio
+import io
+import json
+import os
+import shutil
+from pathlib import Path
+
+import nio
+import pytest
+from nio.crypto import decrypt_attachment, encrypt_attachment
+
+from support.services import require
+from support.world import CLASSICAL, PQ, ok, until
+
+FOLDER = Path(__file__).parent / "js"
+
+
+class Element:
+    def __init__(self, process, account):
+        self._process = process
+        self.user_id, self.device_id, _ = account
+
+    async def do(self, *command, meanwhile=None):
+        self._process.stdin.write(json.dumps(command).encode() + b"\n")
+        answer = asyncio.create_task(self._process.stdout.readline())
+        await until(answer.done, *filter(None, [meanwhile]))
+        return json.loads(answer.result())
+
+
+@pytest.fixture
+async def element(world):
+    require(shutil.which("node") and (FOLDER / "node_modules").exists(), "Node with matrix-js-sdk")
+    process = await asyncio.create_subprocess_exec("node", FOLDER / "peer.js", stdin=-1, stdout=-1)
+    peer = Element(process, account := world.provision("element"))
+    await peer.do("start", world.server.url, *account)
+    yield peer
+    process.kill()
+    await process.wait()
+
+
+async def room_with(world, element, alice, mode=None):
+    room = await world.room(alice, mode=mode)
+    await element.do("join", room)
+    await world.sync(alice)
+    return room
+
+
+async def test_messages_and_files_go_both_ways(world, element):
+    alice = await world.login("alice")
+    room = await room_with(world, element, alice)
+    for turn in range(3):
+        await element.do("send", room, {"msgtype": "m.text", "body": f"from Element {turn}"})
+        alice.invalidate_outbound_session(room)
+        assert (await element.do("read", await alice.say(room, "from us")))["body"] == "from us"
+        await world.sync(alice)
+    assert (alice.texts, set(alice.labels.values())) == ([f"from Element {turn}" for turn in range(3)], {CLASSICAL})
+
+    # The SDK leaves attachment encryption to the application, so both directions use the specification's.
+    data = os.urandom(5000)
+    encrypted, keys = encrypt_attachment(data)
+    upload, _ = await alice.upload(io.BytesIO(encrypted), filesize=len(encrypted))
+    content = {"msgtype": "m.file", "body": "a.bin", "file": {"url": upload.content_uri, **keys}}
+    received = await element.do("read", ok(await alice.room_send(room, "m.room.message", content)).event_id)
+    assert received == content
+    await element.do("send", room, received)
+    await world.sync(alice)
+    file = alice.heard[-1]
+    assert file.sender == element.user_id
+    assert (
+        decrypt_attachment(ok(await alice.download(file.url)).body, file.key["k"], file.hashes["sha256"], file.iv)
+        == data
+    )
+
+
+async def test_a_required_room_withholds_the_key_and_an_export_opens_it(world, element, tmp_path):
+    alice = await world.login("alice")
+    room = await room_with(world, element, alice, "required")
+    event_id = await alice.say(room, "secret")
+    assert (await element.do("read", event_id, True))["msgtype"] == "m.bad.encrypted"
+    assert (await element.do("keys"), world.classical_olm()) == ([], [])
+    await element.do("send", room, {"msgtype": "m.text", "body": "from Element"})
+    await world.sync(alice)
+    assert alice.labels == {"secret": PQ, "from Element": CLASSICAL}
+
+    await alice.export_keys(str(tmp_path / "ours"), "pässword ☃", count=1000)
+    await element.do("importKeys", (tmp_path / "ours").read_text(), "pässword ☃")
+    assert (await element.do("read", event_id))["body"] == "secret"
+    (tmp_path / "theirs").write_text(await element.do("exportKeys", "pässword ☃"))
+    laptop = await world.login("alice")
+    await laptop.import_keys(str(tmp_path / "theirs"), "pässword ☃")
+    await world.sync(laptop)
+    assert laptop.labels == {"secret": CLASSICAL, "from Element": CLASSICAL}
+
+
+@pytest.mark.parametrize("element_starts", [True, False])
+async def test_emoji_verification(world, element, element_starts):
+    alice = await world.login("alice")
+    await room_with(world, element, alice)
+
+    async def accept(event):
+        # As nio's own example does, which sends the key early.
+        ok(await alice.accept_key_verification(event.transaction_id))
+        ok(await alice.to_device(alice.key_verifications[event.transaction_id].share_key()))
+
+    alice.add_to_device_callback(accept, nio.KeyVerificationStart)
+    await element.do("requestVerification", *alice.account[:2], meanwhile=alice)
+    if not element_starts:
+        ok(await alice.start_key_verification(alice.device_of(element)))
+    names = await element.do("emoji", element_starts, meanwhile=alice)
+    [sas] = alice.key_verifications.values()
+    await until(lambda: sas.established_sas, alice)
+    assert [name.lower() for _, name in sas.get_emoji()] == [name.replace("spanner", "wrench") for name in names]
+    ok(await alice.confirm_short_auth_string(sas.transaction_id))
+    assert await element.do("confirm", *alice.account[:2], meanwhile=alice)
+    await until(lambda: alice.device_of(element).verified, alice)

@@ -1,0 +1,188 @@
+"""Fuzz targets for the Python decoders: `python -m support.fuzzing TARGET [libFuzzer options]`, from tests/.
+
+Each takes real traffic and damages it as the input says, so that the fuzzer gets past the outer checks.
+"""
+
+import copy
+import logging
+import sys
+from contextlib import suppress
+from functools import cache
+
+import msgspec
+import nio
+from unpaddedbase64 import encode_base64
+
+from pqmatrix._machine import wire
+from pqmatrix._machine.http import RequestFailed, Response
+from pqmatrix._machine.policy import PolicyError
+from pqmatrix._nio import events
+from support.actors import Actor, ClassicalActor
+from support.fake_server import FakeServer, copy_database
+from support.world import encryption
+
+ROOM = "!room"
+ODD = [None, True, 0, -1, 2**53, 2**64 - 1, 1.5, "", "\0", "x" * 600, [], {}, [None], {"x": None}]
+
+
+def damage(value, stream, depth=0):
+    """Walk into a value and change one thing, as the bytes of `stream` direct."""
+    choice = next(stream, 0)
+    if isinstance(value, dict | list) and value and (choice % 8 or depth == 0):
+        value = copy.copy(value)
+        key = (list(value) if isinstance(value, dict) else range(len(value)))[next(stream, 0) % len(value)]
+        if choice > 240:
+            del value[key]
+        else:
+            value[key] = damage(value[key], stream, depth + 1)
+        return value
+    if isinstance(value, str | bytes) and choice > 100:
+        start = (next(stream, 0) + 256 * next(stream, 0)) % (len(value) + 1)
+        patch = bytes(next(stream, 0) for _ in range(choice % 4))
+        patch = patch if isinstance(value, bytes) else patch.decode("latin-1")
+        return value[:start] + patch + (value[start + len(patch) :] if choice < 220 else value[:0])
+    return ODD[choice % len(ODD)]
+
+
+def damage_often(value, stream):
+    for _ in range(1 + next(stream, 0) % 3):
+        value = damage(value, stream)
+    return value
+
+
+class Scene:
+    """Bob, with mail of every kind waiting for him."""
+
+    def __init__(self):
+        self.server = server = FakeServer()
+        self.alice, self.bob, self.far = (
+            Actor(server, user, "D") for user in ("@a:module.test", "@b:module.test", "@c:stock.test")
+        )
+        old = ClassicalActor(server, "@old:stock.test", "D")
+        server.add_event(ROOM, old.user_id, "m.room.create", {}, "")
+        server.add_event(ROOM, old.user_id, "m.room.history_visibility", {"history_visibility": "joined"}, "")
+        server.add_event(
+            ROOM, old.user_id, "m.room.encryption", encryption("preferred", rotation_period_msgs=5)["content"], ""
+        )
+        for actor in (self.alice, self.bob, self.far, old):
+            server.set_membership(ROOM, actor.user_id, "join")
+        for actor in (self.alice, self.bob, self.far):
+            actor.sync()
+        own = self.bob.say(ROOM)["content"]["session_id"]
+        self.alice.say(ROOM), self.far.say(ROOM)
+        session = {"algorithm": wire.MEGOLM, "room_id": ROOM, "session_id": own}
+        request = {"action": "request", "request_id": "1", "requesting_device_id": "D", "body": session}
+        olm = server.devices[old.address].queue[0]["content"]
+        olm = {**olm, "ciphertext": {self.bob.machine.context.me.curve25519: next(iter(olm["ciphertext"].values()))}}
+        for kind, content in {
+            "m.room_key_request": request,
+            "m.room_key.withheld": {**session, "code": "x"},
+            "m.room.encrypted": olm,
+        }.items():
+            server.devices[self.bob.address].queue.append({"type": kind, "sender": old.user_id, "content": content})
+        self.sync = server.sync(self.bob.address, None)
+        self.payloads = self._payloads(own)
+        self.export = next(self.alice.machine.room_keys.export())
+        self._backup = self.bob.back_up(), copy_database(server.module), copy.deepcopy(server.devices)
+
+    def _payloads(self, session_id):
+        alice, keyring = self.alice.machine, self.alice.machine.context.keyring
+        session = alice.outbound.live(ROOM)
+        epoch, [key] = alice.epochs.get(session.epoch_id), alice.room_keys.by_session(session.session_id)
+        [wrap] = keyring.wrap(
+            epoch.secret, [(self.bob.machine.context.me.encoded, self.bob.machine.prekeys.rotating.encoded)]
+        )
+        grant, sealed = epoch.grant(wrap), keyring.seal(epoch.secret, ROOM, key.secret, 0)
+        items = [(1, ROOM, session_id), (2, ROOM, encode_base64(self.bob.machine.outbound.live(ROOM).epoch_id))]
+        payloads = [
+            wire.RoomKey(ROOM, epoch.id, sealed, True, grant, 1),
+            wire.KeyRequest(alice.prekeys.create_for_request(), items),
+            wire.EpochAnswer(epoch.id, grant),
+            wire.SessionAnswer(epoch.id, grant, sealed, True, key.origin),
+            wire.Refusal(items),
+            wire.Repair([bytes(16)]),
+        ]
+        return msgspec.msgpack.decode(wire.encode(payloads))
+
+    def reset(self):
+        self.bob.restore(self._backup[0])
+        self._backup[1].backup(self.server.module)
+        self.server.devices = copy.deepcopy(self._backup[2])
+        self.bob.requests.clear(), self.server.to_device_log.clear()
+        self.bob.before_request = lambda _: None
+        return self.bob
+
+
+scene = cache(Scene)
+
+
+def carry_on(bob, body):
+    bob.machine.sync.apply(body, None, is_filtered=False)
+    bob.run(bob.machine.fetch_ciphertexts())
+    response = events.parse_sync(body)
+    for room in response.rooms.join.values() if isinstance(response, nio.SyncResponse) else ():
+        for event in room.timeline.events:
+            if isinstance(event, nio.MegolmEvent):
+                events.from_result(event, bob.machine.timeline.decrypt(ROOM, event.source, wait=True))
+    bob.run(bob.machine.upkeep())
+    while bob.machine.context.notices:
+        events.from_notice(bob.machine.context.notices.popleft())
+
+
+def sync(data):
+    """Sync responses: state, room events, Olm and pairwise messages, key requests. Also key exports."""
+    bob, stream = scene().reset(), iter(data)
+    carry_on(bob, damage_often(scene().sync, stream))
+    bob.machine.room_keys.import_entry(damage(scene().export, stream))
+
+
+def payloads(data):
+    """What an authenticated peer can put in a channel."""
+    bob, stream, alice = scene().reset(), iter(data), scene().alice.machine
+    payload = damage_often(scene().payloads[next(stream, 0) % 6], stream)
+    [device] = alice.devices.listed([bob.user_id])
+    secret, mail = alice.channels.best(device, 0).secret, []
+    for plaintext in (wire.encode(payload), data):
+        [(secret, message)] = alice.context.keyring.encrypt([(secret, plaintext)])
+        mail.append(
+            {"type": wire.MESSAGE_TYPE, "sender": scene().alice.user_id, "content": {"m": encode_base64(message)}}
+        )
+    carry_on(bob, {"next_batch": "1", "to_device": {"events": scene().sync["to_device"]["events"] + mail}})
+
+
+def responses(data):
+    """The server's answer to every request that the machine makes."""
+    bob, stream = scene().reset(), iter(data)
+    target, count = next(stream, 0) % 24, 0
+
+    def answer(request):
+        nonlocal count
+        response, count = scene().server.handle(bob.address, request), count + 1
+        codec = msgspec.json if response.body[:1] in b"[{" else msgspec.msgpack
+        return (
+            Response(200, codec.encode(damage_often(codec.decode(response.body), stream)))
+            if count - 1 == target
+            else response
+        )
+
+    bob.before_request = answer
+    bob.machine.store.run("DELETE FROM olm_sessions"), bob.machine.store.run("DELETE FROM channels")
+    carry_on(bob, {key: scene().sync[key] for key in ("next_batch", "to_device")})
+    with suppress(RequestFailed, PolicyError):
+        bob.run(bob.machine.rekey(ROOM, ignore_unverified=True))
+
+
+TARGETS = {target.__name__: target for target in (sync, payloads, responses)}
+
+if __name__ == "__main__":
+    import atheris
+
+    logging.disable()
+    scene()
+    for module in [module for name, module in sys.modules.items() if name.startswith("pqmatrix.")]:
+        for owner in [module, *(value for value in vars(module).values() if isinstance(value, type))]:
+            for function in vars(owner).values():
+                if getattr(function, "__module__", None) == module.__name__ and hasattr(function, "__code__"):
+                    atheris.instrument_func(function)
+    atheris.Setup([sys.argv[0], *sys.argv[2:]], TARGETS[sys.argv[1]])
+    atheris.Fuzz()
