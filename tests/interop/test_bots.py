@@ -39,7 +39,7 @@ async def test_simplematrixbotlib_and_matrix_commander_talk_post_quantum(world):
     require(ctypes.util.find_library("magic"), "libmagic, which matrix-commander needs,")
     bot_id, commander_id = await register(world, "botlib"), await register(world, "commander")
     witness = await world.login("witness")
-    # matrix-commander refuses the room ids of version 12.
+    # matrix-commander wants a server name in a room id, which version 12 has dropped.
     room = ok(
         await witness.room_create(room_version="11", invite=[commander_id], initial_state=[encryption("required")])
     ).room_id

@@ -42,7 +42,7 @@ class Homeserver:
         self.has_module = module
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.name = f"localhost:{self.port}"
+        self.name = "localhost"
         self.postgres_arguments = postgres.create_database() if postgres else None
         self._process: Process | None = None
 
