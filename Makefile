@@ -4,7 +4,7 @@ BIN := .venv/bin
 JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 
-.PHONY: setup demo test test-install fuzz lint load clean
+.PHONY: setup demo test test-install test-old-synapse fuzz lint load clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -29,6 +29,14 @@ test: setup $(JS)/node_modules
 # Builds the committed tree twice more, outside the checkout.
 test-install: setup
 	$(BIN)/pytest -m install
+
+# The module's tests on the oldest Synapse that docs/admin.md names.
+OLD := $(CURDIR)/.tools/old-synapse
+test-old-synapse: setup
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python $(OLD)
+	$(UV) pip install --quiet --python $(OLD) --reinstall-package pqmatrix-synapse \
+		'matrix-synapse==1.144.0' psycopg2-binary hiredis 'txredisapi<1.6' ./module
+	PQMATRIX_SYNAPSE_PYTHON=$(OLD)/bin/python $(BIN)/pytest tests/module
 
 # Needs nightly Rust and cargo-fuzz.
 FUZZ_SECONDS ?= 600

@@ -1,37 +1,94 @@
-# Synapse with the pqmatrix module, on PostgreSQL. Put SERVER_NAME and POSTGRES_PASSWORD in .env.
+# Synapse with the pqmatrix module, PostgreSQL, and Caddy with hybrid TLS. See docs/admin.md.
+#
+#   SERVER_NAME=matrix.example.org docker compose up -d
+#   SERVER_NAME=matrix.example.org docker compose run --rm loadtest
+name: pqmatrix
+
+x-synapse-image: &synapse-image
+  build:
+    context: .
+    dockerfile: deploy/synapse.Dockerfile
+  working_dir: /data
+
 services:
-  synapse:
-    build:
-      context: .
-      dockerfile: deploy/synapse.Dockerfile
-    environment:
-      SYNAPSE_SERVER_NAME: ${SERVER_NAME:?set SERVER_NAME}
-      SYNAPSE_REPORT_STATS: "no"
-      PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
+  # Writes the secrets on the first start, and leaves them alone afterwards.
+  init:
+    <<: *synapse-image
     entrypoint: [sh, -c]
-    command:
-      - /start.py generate && exec /start.py run -c /data/homeserver.yaml -c /etc/pqmatrix.yaml
+    command: ['python /deploy/init.py "$$SERVER_NAME" /secrets && chown 991:991 . site.yaml signing.key']
+    environment:
+      SERVER_NAME: ${SERVER_NAME:?set SERVER_NAME to the domain of the server}
+    healthcheck:
+      disable: true
     volumes:
       - synapse:/data
-      - ./deploy/synapse.yaml:/etc/pqmatrix.yaml:ro
-    ports:
-      - 127.0.0.1:8008:8008
+      - secrets:/secrets
+      - ./deploy:/deploy:ro
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: synapse
+      POSTGRES_PASSWORD_FILE: /secrets/postgres_password
+      POSTGRES_INITDB_ARGS: --encoding=UTF8 --locale=C
+    volumes:
+      - postgres:/var/lib/postgresql/data
+      - secrets:/secrets:ro
+    healthcheck:
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, synapse]
+      interval: 5s
+      start_period: 60s
+    depends_on:
+      init:
+        condition: service_completed_successfully
+
+  synapse:
+    <<: *synapse-image
+    restart: unless-stopped
+    user: "991:991"
+    entrypoint: [python, -m, synapse.app.homeserver, -c, /deploy/homeserver.yaml, -c, site.yaml]
+    environment:
+      PGHOST: postgres
+    volumes:
+      - synapse:/data
+      - ./deploy:/deploy:ro
+    healthcheck:
+      test: [CMD, curl, -fsS, "http://127.0.0.1:8008/_matrix/org.pqmatrix/v1/capabilities"]
+      interval: 10s
+      start_period: 120s
     depends_on:
       postgres:
         condition: service_healthy
 
-  postgres:
-    image: postgres:17
+  proxy:
+    image: caddy:2.11
+    restart: unless-stopped
     environment:
-      POSTGRES_USER: synapse
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
-      POSTGRES_INITDB_ARGS: --encoding=UTF8 --locale=C
+      SERVER_NAME: ${SERVER_NAME:?set SERVER_NAME to the domain of the server}
+    ports:
+      - "80:80"
+      - "443:443"
     volumes:
-      - postgres:/var/lib/postgresql/data
+      - caddy:/data
+      - ./deploy/Caddyfile:/etc/caddy/Caddyfile:ro
     healthcheck:
-      test: [CMD, pg_isready, -h, 127.0.0.1, -U, synapse]
-      interval: 5s
+      test: [CMD, wget, -qO-, "http://127.0.0.1:8080/health"]
+      interval: 10s
+    depends_on:
+      synapse:
+        condition: service_healthy
+
+  # Runs locust against a throwaway Synapse inside its own container, never against the one above.
+  loadtest:
+    profiles: [locust]
+    build:
+      context: .
+      dockerfile: deploy/loadtest.Dockerfile
+    network_mode: none
 
 volumes:
-  synapse:
+  caddy:
   postgres:
+  secrets:
+  synapse:

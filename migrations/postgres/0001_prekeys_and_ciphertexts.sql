@@ -18,6 +18,7 @@ CREATE TABLE pqmatrix_one_time_keys (
     serial BIGINT NOT NULL,
     key_size INTEGER NOT NULL,
     remaining INTEGER NOT NULL,
+    created_ts BIGINT NOT NULL,
     keys BYTEA NOT NULL,
     PRIMARY KEY (device, serial)
 );
@@ -29,6 +30,7 @@ CREATE TABLE pqmatrix_ciphertexts (
     device BIGINT NOT NULL,
     id BYTEA NOT NULL,
     sender TEXT NOT NULL,
+    size INTEGER NOT NULL,
     epoch_id BYTEA NOT NULL,
     header BYTEA NOT NULL,
     wrap BYTEA NOT NULL,
@@ -36,9 +38,13 @@ CREATE TABLE pqmatrix_ciphertexts (
     PRIMARY KEY (device, id)
 );
 
+CREATE INDEX pqmatrix_ciphertexts_by_sender ON pqmatrix_ciphertexts (sender, size);
+
 CREATE TABLE pqmatrix_rosters (
     hash BYTEA PRIMARY KEY,
     sender TEXT NOT NULL,
     roster BYTEA NOT NULL,
     updated_ts BIGINT NOT NULL
 );
+
+CREATE INDEX pqmatrix_rosters_by_sender ON pqmatrix_rosters (sender);

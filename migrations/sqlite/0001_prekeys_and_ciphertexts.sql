@@ -16,6 +16,7 @@ CREATE TABLE pqmatrix_one_time_keys (
     serial BIGINT NOT NULL,
     key_size INTEGER NOT NULL,
     remaining INTEGER NOT NULL,
+    created_ts BIGINT NOT NULL,
     keys BLOB NOT NULL,
     PRIMARY KEY (device, serial)
 );
@@ -24,6 +25,7 @@ CREATE TABLE pqmatrix_ciphertexts (
     device BIGINT NOT NULL,
     id BLOB NOT NULL,
     sender TEXT NOT NULL,
+    size INTEGER NOT NULL,
     epoch_id BLOB NOT NULL,
     header BLOB NOT NULL,
     wrap BLOB NOT NULL,
@@ -31,9 +33,13 @@ CREATE TABLE pqmatrix_ciphertexts (
     PRIMARY KEY (device, id)
 );
 
+CREATE INDEX pqmatrix_ciphertexts_by_sender ON pqmatrix_ciphertexts (sender, size);
+
 CREATE TABLE pqmatrix_rosters (
     hash BLOB NOT NULL PRIMARY KEY,
     sender TEXT NOT NULL,
     roster BLOB NOT NULL,
     updated_ts BIGINT NOT NULL
 );
+
+CREATE INDEX pqmatrix_rosters_by_sender ON pqmatrix_rosters (sender);

@@ -8,7 +8,7 @@ import pytest
 from unpaddedbase64 import encode_base64
 
 from pqmatrix import Blocker, Obstacle, Protection, Settings
-from support.services import both_routes
+from support.services import both_routes, on
 from support.world import CLASSICAL, DAY, HOUR, PQ, encryption, ok, readable
 
 
@@ -208,6 +208,7 @@ async def test_replayed_and_misattributed_mail_changes_nothing(world, pair):
     assert not bob.query("SELECT * FROM devices WHERE user_id LIKE '@mallory%'")
 
 
+@on("stock")  # The module would refuse.
 @pytest.mark.parametrize("trick", ["preferred", "no policy", "redacted", "hidden"])
 async def test_a_policy_cannot_be_loosened(world, trick):
     alice, sam = await world.login("alice"), await world.login("sam", stock=True)

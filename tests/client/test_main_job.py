@@ -230,6 +230,10 @@ async def test_real_traffic_exercises_every_schema(world):
     await world.sync(bob)
     await bob.say(room, "two")
     ok(await bob.rotate_keys())
-    every = {str(path.relative_to(ROOT).with_suffix("")) for path in ROOT.rglob("*.json")}
+    every = {
+        str(path.relative_to(ROOT).with_suffix(""))
+        for folder in ("module", "events")
+        for path in ROOT.glob(f"{folder}/*.json")
+    }
     # The module's tests check errors and the config, and the reference implementation checks payloads.
-    assert every - world.validate_traffic() == {"common", "module/error", "module/config", "events/payload"}
+    assert every - world.validate_traffic() == {"module/error", "module/config", "events/payload"}

@@ -248,3 +248,14 @@ async def test_a_classical_device_of_our_own_is_forwarded_only_classical_keys(wo
     await world.sync(bob, phone)
     assert [phone.decrypt_event(event).body for event in phone.unreadable if readable(phone, event)] == ["classical"]
     assert len(phone.unreadable) == 2
+
+
+async def test_a_refusal_does_not_cover_later_messages(world, pair):
+    alice, _, room = pair
+    await alice.say(room, "before the laptop")
+    laptop = await world.login("bob")
+    await world.sync(alice, laptop)
+    await alice.say(room, "after")
+    world.lose_mail(laptop)
+    await world.sync(laptop, alice, laptop)
+    assert laptop.labels == {"after": PQ}

@@ -11,7 +11,7 @@ import nio
 import pytest
 from nio.crypto import decrypt_attachment, encrypt_attachment
 
-from support.services import require
+from support.services import on, require
 from support.world import CLASSICAL, PQ, ok, until
 
 FOLDER = Path(__file__).parent / "js"
@@ -74,6 +74,7 @@ async def test_messages_and_files_go_both_ways(world, element):
     )
 
 
+@on("stock")  # The module would refuse Element's message.
 async def test_a_required_room_withholds_the_key_and_an_export_opens_it(world, element, tmp_path):
     alice = await world.login("alice")
     room = await room_with(world, element, alice, "required")

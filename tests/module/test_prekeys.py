@@ -60,10 +60,10 @@ async def test_a_bulk_claim_answers_in_order(new_device):
 async def test_rotating_keys_are_sent_only_when_they_changed(new_device):
     owner, asker = await new_device(), await new_device()
     old = (await owner.upload(0))["rotating_key"]
-    query = {"devices": [[*owner.address, old[2:10]], [*owner.address, None], [*asker.address, old[2:10]]]}
-    assert (await asker.call("keys/rotating", query))["keys"] == [True, old, None]
+    query = {"devices": [[*owner.address, old[2:10]], [*asker.address, old[2:10]]]}
+    assert (await asker.call("keys/rotating", query))["keys"] == [True, None]
     new = (await owner.upload(0))["rotating_key"]
-    assert (await asker.call("keys/rotating", query))["keys"] == [new, new, None]
+    assert (await asker.call("keys/rotating", query))["keys"] == [new, None]
 
 
 @pytest.mark.parametrize("stock", [200, 150])

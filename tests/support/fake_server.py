@@ -12,9 +12,10 @@ import msgspec
 from synapse.module_api.errors import SynapseError
 
 from pqmatrix._machine.http import Response
+from pqmatrix_synapse._config import Config
 from pqmatrix_synapse._devices import Address
 from pqmatrix_synapse._migrate import migrate
-from pqmatrix_synapse._routes import CAPABILITIES, PREFIX, ROUTES
+from pqmatrix_synapse._routes import PREFIX, capabilities, make_routes
 from pqmatrix_synapse._sql import Transaction
 
 
@@ -42,6 +43,7 @@ class FakeServer:
         self.rooms = defaultdict(list)
         self.to_device_log = []
         self._transactions = set()
+        self._routes = make_routes(Config())
         self.module = sqlite3.connect(":memory:", isolation_level=None)
         self.module.execute(
             "CREATE TABLE e2e_device_keys_json (user_id, device_id, key_json, UNIQUE (user_id, device_id))"
@@ -170,8 +172,8 @@ class FakeServer:
         if not address[0].endswith(":module.test"):
             return Response(404, b'{"errcode": "M_UNRECOGNIZED", "error": "Unrecognized request"}')
         if endpoint == "capabilities":
-            return Response(200, json.dumps(CAPABILITIES).encode())
-        route = ROUTES[endpoint]
+            return Response(200, json.dumps(capabilities(Config(), federation=False)).encode())
+        route = self._routes[endpoint]
         request = msgspec.msgpack.decode(body, type=route.body) if body else route.body()
         try:
             return Response(200, msgspec.msgpack.encode(route.handler(self._transaction(), Address(*address), request)))

@@ -93,7 +93,7 @@ class Scene:
             epoch.secret, [(self.bob.machine.context.me.encoded, self.bob.machine.prekeys.rotating.encoded)]
         )
         grant, sealed = epoch.grant(wrap), keyring.seal(epoch.secret, ROOM, key.secret, 0)
-        items = [(1, ROOM, session_id), (2, ROOM, encode_base64(self.bob.machine.outbound.live(ROOM).epoch_id))]
+        items = [(1, ROOM, session_id, 0), (2, ROOM, encode_base64(self.bob.machine.outbound.live(ROOM).epoch_id), 0)]
         payloads = [
             wire.RoomKey(ROOM, epoch.id, sealed, True, grant, 1),
             wire.KeyRequest(alice.prekeys.create_for_request(), items),

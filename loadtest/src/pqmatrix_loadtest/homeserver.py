@@ -1,6 +1,7 @@
 """A throwaway Synapse that listens on loopback and contacts nothing else."""
 
 import http.client
+import os
 import secrets
 import shutil
 import sqlite3
@@ -38,13 +39,14 @@ def answers(port: int, path: str) -> bool:
 
 
 class Homeserver:
-    def __init__(self, *, module: bool = True, postgres: Postgres | None = None) -> None:
+    def __init__(self, *, module: bool = True, postgres: Postgres | None = None, **module_config: object) -> None:
         self.has_module = module
+        self.module_config = module_config
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.name = "localhost"
         self.postgres_arguments = postgres.create_database() if postgres else None
-        self._process: Process | None = None
+        self.process: Process | None = None
 
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="pqmatrix-synapse-"))
@@ -62,25 +64,35 @@ class Homeserver:
         shutil.rmtree(self.folder)
 
     def start(self) -> None:
+        self.write_config()
+        self.process = self.launch("homeserver")
+        self.process.wait_until(lambda: self.is_up(self.port))
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.stop()
+
+    def write_config(self) -> None:
         log_config = {
             "version": 1,
             "handlers": {"console": {"class": "logging.StreamHandler"}},
             "root": {"level": "WARNING", "handlers": ["console"]},
+            "loggers": {"pqmatrix_synapse": {"level": "INFO"}},
             "disable_existing_loggers": False,
         }
         (self.folder / "log.yaml").write_text(yaml.safe_dump(log_config))
-        (self.folder / "homeserver.yaml").write_text(yaml.safe_dump(self._config()))
-        command = [sys.executable, "-m", "synapse.app.homeserver", "-c", "homeserver.yaml"]
-        self._process = Process("Synapse", command, self.folder / "log", cwd=self.folder)
-        self._process.wait_until(
-            lambda: answers(self.port, "/_matrix/org.pqmatrix/v1/capabilities" if self.has_module else "/health")
-        )
+        (self.folder / "homeserver.yaml").write_text(yaml.safe_dump(self.config()))
 
-    def stop(self) -> None:
-        if self._process:
-            self._process.stop()
+    def launch(self, app: str, *arguments: str) -> Process:
+        # Another environment's Python, to try another version of Synapse.
+        python = os.environ.get("PQMATRIX_SYNAPSE_PYTHON", sys.executable)
+        command = [python, "-m", f"synapse.app.{app}", "-c", "homeserver.yaml", *arguments]
+        return Process("Synapse", command, self.folder / "log", cwd=self.folder)
 
-    def _config(self) -> dict[str, Any]:
+    def is_up(self, port: int) -> bool:
+        return answers(port, "/_matrix/org.pqmatrix/v1/capabilities" if self.has_module else "/health")
+
+    def config(self) -> dict[str, Any]:
         database: dict[str, Any] = {"name": "sqlite3", "args": {"database": str(self.folder / "homeserver.db")}}
         if self.postgres_arguments:
             database = {"name": "psycopg2", "args": {**self.postgres_arguments, "cp_min": 5, "cp_max": 10}}
@@ -95,7 +107,7 @@ class Homeserver:
                 }
             ],
             "database": database,
-            "modules": [{"module": "pqmatrix_synapse.Module", "config": {}}] if self.has_module else [],
+            "modules": [{"module": "pqmatrix_synapse.Module", "config": self.module_config}] if self.has_module else [],
             "signing_key_path": "signing.key",
             "log_config": "log.yaml",
             "media_store_path": "media",
@@ -106,6 +118,7 @@ class Homeserver:
             "enable_registration": True,
             "enable_registration_without_verification": True,
             "bcrypt_rounds": 4,
+            "background_updates": {"sleep_duration_ms": 1},
             "presence": {"enabled": False},
             # Cached syncs would hide faults.
             "caches": {"sync_response_cache_duration": 0},

@@ -32,7 +32,7 @@ class Postgres:
         self._password = secrets.token_hex(16)
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
-        self._process: Process | None = None
+        self.process: Process | None = None
 
     def __enter__(self) -> Self:
         self._folder = Path(tempfile.mkdtemp(prefix="pqmatrix-postgres-"))
@@ -67,14 +67,14 @@ class Postgres:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._process:
-            self._process.stop(signal.SIGINT)
+        if self.process:
+            self.process.stop(signal.SIGINT)
         shutil.rmtree(self._folder)
 
     def start(self) -> None:
         command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self._port, "-k", "", "-N", 200]
-        self._process = Process("PostgreSQL", command, self._folder / "log", cwd=self._folder, user=self._user)
-        self._process.wait_until(self._is_up)
+        self.process = Process("PostgreSQL", command, self._folder / "log", cwd=self._folder, user=self._user)
+        self.process.wait_until(self._is_up)
 
     def create_database(self) -> dict[str, Any]:
         """Returns the connection arguments of a new, empty database."""

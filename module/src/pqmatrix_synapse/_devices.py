@@ -7,16 +7,20 @@ with Synapse's own copy of the device keys.
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from synapse.module_api.errors import Codes, SynapseError
 
 from ._sql import Transaction, flatten, marks, tuples
 
 IDENTITY_FIELD = "org.pqmatrix.identity"
+# Real device keys take under 2 kB. Synapse would store megabytes, and we parse them at each look-up.
+_DEVICE_KEYS = "(SELECT * FROM e2e_device_keys_json WHERE length(key_json) <= 16384) AS published"
 
 
 class Address(NamedTuple):
+    """A device. As a caller it may also be another server: its name, and no device id."""
+
     user_id: str
     device_id: str
 
@@ -32,14 +36,16 @@ def identity_of(key_json: str) -> bytes | None:
 
 def find(txn: Transaction, addresses: Iterable[tuple[str, str]], *, lock: bool = False) -> dict[Address, int]:
     """The row ids of those devices that are live. Locking in id order keeps bulk requests from deadlocking."""
-    wanted = list(set(addresses))
+    wanted = list(addresses)
+    if len(set(wanted)) != len(wanted):
+        raise SynapseError(400, "A request may name each device only once", Codes.INVALID_PARAM)
     if not wanted:
         return {}
     rows = txn.run(
         f"""WITH wanted (user_id, device_id) AS (VALUES {tuples(wanted)})
             SELECT ours.id, user_id, device_id, identity, key_json FROM wanted
             JOIN pqmatrix_devices AS ours USING (user_id, device_id)
-            JOIN e2e_device_keys_json USING (user_id, device_id)
+            JOIN {_DEVICE_KEYS} USING (user_id, device_id)
             ORDER BY ours.id {"FOR UPDATE OF ours" if lock and txn.is_postgres else ""}""",
         *flatten(wanted),
     )
@@ -50,28 +56,30 @@ def find(txn: Transaction, addresses: Iterable[tuple[str, str]], *, lock: bool =
     }
 
 
-def register(txn: Transaction, caller: Address) -> int:
-    """Lock the caller's row, after making it anew if it is missing or belongs to an earlier identity."""
-    published = txn.run("SELECT key_json FROM e2e_device_keys_json WHERE user_id = ? AND device_id = ?", *caller)
+def register(txn: Transaction, caller: Address) -> tuple[int, dict[str, Any]]:
+    """Lock the caller's row, made anew if it belonged to an earlier identity. Returns it and the device keys."""
+    published = txn.run(f"SELECT key_json FROM {_DEVICE_KEYS} WHERE user_id = ? AND device_id = ?", *caller)
     identity = identity_of(published[0][0]) if published else None
     if identity is None:
-        raise SynapseError(403, f"Upload device keys with {IDENTITY_FIELD} to /keys/upload first", Codes.FORBIDDEN)
-    outdated = txn.run(
-        "SELECT id FROM pqmatrix_devices WHERE user_id = ? AND device_id = ? AND identity != ?", *caller, identity
-    )
-    forget(txn, flatten(outdated))
+        raise SynapseError(403, f"First upload device keys of under 16 kB, with {IDENTITY_FIELD}", Codes.FORBIDDEN)
+    forget_dead(txn, "user_id = ? AND device_id = ?", *caller)
     [(row_id,)] = txn.run(
         """INSERT INTO pqmatrix_devices (user_id, device_id, identity, serial, updated_ts) VALUES (?, ?, ?, 0, ?)
            ON CONFLICT (user_id, device_id) DO UPDATE SET updated_ts = excluded.updated_ts RETURNING id""",
-        *caller,
-        identity,
-        txn.now,
+        *(*caller, identity, txn.now),
     )
-    return int(row_id)
+    return row_id, json.loads(published[0][0])
 
 
-def forget(txn: Transaction, row_ids: list[object]) -> None:
-    if row_ids:
-        txn.run(f"DELETE FROM pqmatrix_devices WHERE id IN {marks(row_ids)}", *row_ids)
+def forget_dead(txn: Transaction, condition: str, *parameters: object) -> int:
+    """Of the matching rows, delete those whose device is gone or has other keys now, with all that they hold."""
+    rows = txn.run(
+        f"""SELECT id, identity, key_json FROM (SELECT * FROM pqmatrix_devices WHERE {condition}) AS ours
+            LEFT JOIN {_DEVICE_KEYS} USING (user_id, device_id)""",
+        *parameters,
+    )
+    if dead := [row_id for row_id, identity, key_json in rows if not key_json or identity != identity_of(key_json)]:
+        txn.run(f"DELETE FROM pqmatrix_devices WHERE id IN {marks(dead)}", *dead)
         for table in ("pqmatrix_one_time_keys", "pqmatrix_ciphertexts"):
-            txn.run(f"DELETE FROM {table} WHERE device IN {marks(row_ids)}", *row_ids)
+            txn.run(f"DELETE FROM {table} WHERE device IN {marks(dead)}", *dead)
+    return len(dead)

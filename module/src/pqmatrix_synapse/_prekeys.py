@@ -6,103 +6,112 @@ why a retry is harmless and a claimed key never comes back, with no record of cl
 
 from synapse.module_api.errors import Codes, SynapseError
 
-from . import _devices
+from . import _devices, _metrics
+from ._config import Config
 from ._devices import Address
 from ._messages import Claim, Empty, KeyCount, Keys, KeyUpload, Retire, RotatingQuery
+from ._prekey_format import KEY_ID, check_upload
+from ._rates import HourlyLimiter
 from ._sql import Transaction, marks
 
-_ONE_TIME_PREFIX = b"\x01\x01"
-_ROTATING_PREFIX = b"\x01\x02"
-_KEY_ID = slice(2, 10)
+# Another server claims for all its users at once.
+_SERVER_ALLOWANCE = 10
 
 
-def upload(txn: Transaction, caller: Address, request: KeyUpload) -> KeyCount:
-    _check(request)
-    device = _devices.register(txn, caller)
-    if _raise_serial(txn, device, request.serial):
-        if keys := request.one_time_keys:
+class Prekeys:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._claims = HourlyLimiter()
+
+    def upload(self, txn: Transaction, caller: Address, request: KeyUpload) -> KeyCount:
+        device, device_keys = _devices.register(txn, caller)
+        before = _count(txn, device)
+        if request.serial <= before.serial:
+            return before
+        keys, limit = request.one_time_keys, self._config.max_keys_per_device
+        if keys and before.one_time_keys + len(keys) > limit:
+            raise SynapseError(400, f"A device may keep {limit} one-time keys here; retire some first", Codes.TOO_LARGE)
+        check_upload(request, caller, device_keys)
+        txn.run("UPDATE pqmatrix_devices SET serial = ? WHERE id = ?", request.serial, device)
+        if keys:
+            # A refill is the moment to free the space of the keys that were claimed.
             txn.run(
-                "INSERT INTO pqmatrix_one_time_keys (device, serial, key_size, remaining, keys) VALUES (?, ?, ?, ?, ?)",
-                *(device, request.serial, len(keys[0]), len(keys), b"".join(keys)),
+                """UPDATE pqmatrix_one_time_keys SET keys = substr(keys, 1, remaining * key_size)
+                   WHERE device = ? AND length(keys) > remaining * key_size""",
+                device,
             )
+            row = (device, request.serial, len(keys[0]), len(keys), txn.now, b"".join(keys))
+            txn.insert("pqmatrix_one_time_keys (device, serial, key_size, remaining, created_ts, keys)", [row])
+            _metrics.keys_uploaded.inc(len(keys))
         if key := request.rotating_key:
             txn.run(
                 "UPDATE pqmatrix_devices SET rotating_key_id = ?, rotating_key = ? WHERE id = ?",
-                key[_KEY_ID],
+                key[KEY_ID],
                 key,
                 device,
             )
-    return _count(txn, device)
+        return _count(txn, device)
 
-
-def retire(txn: Transaction, caller: Address, request: Retire) -> KeyCount:
-    device = _devices.register(txn, caller)
-    _raise_serial(txn, device, request.through)
-    txn.run("DELETE FROM pqmatrix_one_time_keys WHERE device = ? AND serial <= ?", device, request.through)
-    return _count(txn, device)
-
-
-def count(txn: Transaction, caller: Address, _: Empty) -> KeyCount:
-    device = _devices.find(txn, [caller]).get(caller)
-    return KeyCount(0, 0, None) if device is None else _count(txn, device)
-
-
-def claim(txn: Transaction, _: Address, request: Claim) -> Keys:
-    """Give out each device's oldest one-time key or, when it has none, its rotating key."""
-    if len(set(request.devices)) != len(request.devices):
-        raise SynapseError(400, "A claim may name each device only once", Codes.INVALID_PARAM)
-    # Waiting for the lock, where SKIP LOCKED would not, is what keeps the rotating key a last resort.
-    devices = _devices.find(txn, request.devices, lock=True)
-    ids = list(devices.values())
-    keys = dict(
+    def retire(self, txn: Transaction, caller: Address, request: Retire) -> KeyCount:
+        device, _ = _devices.register(txn, caller)
         txn.run(
-            f"""UPDATE pqmatrix_one_time_keys SET remaining = remaining - 1 WHERE (device, serial) IN (
-                    SELECT device, MIN(serial) FROM pqmatrix_one_time_keys WHERE device IN {marks(ids)} GROUP BY device
+            "UPDATE pqmatrix_devices SET serial = ? WHERE id = ? AND serial < ?",
+            request.through,
+            device,
+            request.through,
+        )
+        txn.run("DELETE FROM pqmatrix_one_time_keys WHERE device = ? AND serial <= ?", device, request.through)
+        return _count(txn, device)
+
+    def count(self, txn: Transaction, caller: Address, _: Empty) -> KeyCount:
+        device = _devices.find(txn, [caller]).get(caller)
+        return KeyCount(0, 0, None) if device is None else _count(txn, device)
+
+    def claim(self, txn: Transaction, caller: Address, request: Claim) -> Keys:
+        """Give out each device's oldest one-time key. With none left, or past a rate limit, its rotating key."""
+        # Waiting for the lock, where SKIP LOCKED would not, is what keeps the rotating key a last resort.
+        devices = _devices.find(txn, request.devices, lock=True)
+        allowed = [device for device in devices.values() if self._may_claim(txn.now, caller, device)]
+        keys = dict(
+            txn.run(
+                f"""UPDATE pqmatrix_one_time_keys SET remaining = remaining - 1 WHERE (device, serial) IN (
+                    SELECT device, MIN(serial) FROM pqmatrix_one_time_keys
+                    WHERE device IN {marks(allowed)} GROUP BY device
                 ) RETURNING device, substr(keys, remaining * key_size + 1, key_size)""",
-            *ids,
+                *allowed,
+            )
         )
-    )
-    txn.run(f"DELETE FROM pqmatrix_one_time_keys WHERE device IN {marks(ids)} AND remaining = 0", *ids)
-    if starved := [device for device in ids if device not in keys]:
-        keys.update(txn.run(f"SELECT id, rotating_key FROM pqmatrix_devices WHERE id IN {marks(starved)}", *starved))
-    return Keys([keys.get(devices.get(Address(*address))) for address in request.devices])
+        txn.run(f"DELETE FROM pqmatrix_one_time_keys WHERE device IN {marks(allowed)} AND remaining = 0", *allowed)
+        _metrics.claims.labels("one_time").inc(len(keys))
+        _metrics.claims.labels("last_resort").inc(len(allowed) - len(keys))
+        _metrics.claims.labels("rate_limited").inc(len(devices) - len(allowed))
+        keys |= _rotating_keys(txn, [device for device in devices.values() if device not in keys])
+        return Keys([keys.get(devices.get(Address(*address))) for address in request.devices])
 
+    def rotating(self, txn: Transaction, _: Address, request: RotatingQuery) -> Keys:
+        devices = _devices.find(txn, [entry[:2] for entry in request.devices])
+        keys = _rotating_keys(txn, list(devices.values()))
+        found = [(keys.get(devices.get(Address(user, device))), known) for user, device, known in request.devices]
+        return Keys([True if key and key[KEY_ID] == known else key for key, known in found])
 
-def rotating(txn: Transaction, _: Address, request: RotatingQuery) -> Keys:
-    devices = _devices.find(txn, [entry[:2] for entry in request.devices])
-    ids = list(devices.values())
-    keys = dict(txn.run(f"SELECT id, rotating_key FROM pqmatrix_devices WHERE id IN {marks(ids)}", *ids))
-    found = [(keys.get(devices.get(Address(user, device))), known) for user, device, known in request.devices]
-    return Keys([True if key and key[_KEY_ID] == known else key for key, known in found])
-
-
-def _check(request: KeyUpload) -> None:
-    keys = request.one_time_keys
-    if request.rotating_key and not request.rotating_key.startswith(_ROTATING_PREFIX):
-        problem = "rotating_key is not a version 1 rotating key"
-    elif not all(key.startswith(_ONE_TIME_PREFIX) for key in keys):
-        problem = "one_time_keys holds something other than a version 1 one-time key"
-    elif len({len(key) for key in keys}) > 1:
-        problem = "one_time_keys mixes keys of different sizes"
-    elif len({key[_KEY_ID] for key in keys}) != len(keys):
-        problem = "one_time_keys repeats a key id"
-    else:
-        return
-    raise SynapseError(400, problem, Codes.INVALID_PARAM)
-
-
-def _raise_serial(txn: Transaction, device: int, serial: int) -> bool:
-    return bool(
-        txn.run(
-            "UPDATE pqmatrix_devices SET serial = ? WHERE id = ? AND serial < ? RETURNING id", serial, device, serial
+    def _may_claim(self, now: int, caller: Address, device: int) -> bool:
+        config = self._config
+        per_pair = config.max_claims_per_hour_per_pair * (1 if caller.device_id else _SERVER_ALLOWANCE)
+        return self._claims.take(
+            now, {(caller.user_id, device): per_pair, device: config.max_claims_per_hour_per_target}
         )
-    )
+
+
+def _rotating_keys(txn: Transaction, devices: list[int]) -> dict[int | None, bytes | None]:
+    if not devices:
+        return {}
+    return dict(txn.run(f"SELECT id, rotating_key FROM pqmatrix_devices WHERE id IN {marks(devices)}", *devices))
 
 
 def _count(txn: Transaction, device: int) -> KeyCount:
-    [row] = txn.run(
+    rows = txn.run(
         """SELECT serial, (SELECT COALESCE(SUM(remaining), 0) FROM pqmatrix_one_time_keys WHERE device = id),
            rotating_key_id FROM pqmatrix_devices WHERE id = ?""",
         device,
     )
-    return KeyCount(*row)
+    return KeyCount(*rows[0]) if rows else KeyCount(0, 0, None)

@@ -1,4 +1,4 @@
-"""HTTP: authentication, MessagePack bodies and Matrix-style errors."""
+"""HTTP for clients and other servers: authentication, bodies and Matrix-style errors."""
 
 from typing import Any
 
@@ -7,47 +7,83 @@ from synapse.http.server import finish_request, set_cors_headers
 from synapse.module_api import DirectServeJsonResource, ModuleApi, SynapseRequest
 from synapse.module_api.errors import Codes, SynapseError
 
+from ._config import Config
 from ._database import Database
 from ._devices import Address
-from ._routes import CAPABILITIES, ROUTES
-
-# A room's worth of ML-KEM-1024 ciphertexts is 1.7 MB.
-_MAX_BODY_BYTES = 4 * 1024 * 1024
+from ._federation import Federation
+from ._routes import Route, capabilities, make_routes
 
 
-class ClientResource(DirectServeJsonResource):
+def target_of(request: SynapseRequest) -> tuple[str, str]:
+    """The method, and the path below the resource."""
+    return request.method.decode(errors="replace"), b"/".join(request.postpath or []).decode(errors="replace")
+
+
+def unrecognized(status: int = 404) -> SynapseError:
+    return SynapseError(status, "Unrecognized request", Codes.UNRECOGNIZED)
+
+
+class KeyResource(DirectServeJsonResource):
+    """Synapse mounts it on every listener, so each request is authenticated here."""
+
     isLeaf = True
 
-    def __init__(self, api: ModuleApi, database: Database) -> None:
+    def __init__(self, api: ModuleApi, config: Config, database: Database, federation: Federation | None) -> None:
         super().__init__()
         self._api = api
+        self._max_body_bytes = config.max_body_bytes
         self._database = database
+        self._federation = federation
+        self._capabilities = capabilities(config, federation=federation is not None)
+        self._routes = make_routes(config)
 
     async def _async_render(self, request: SynapseRequest) -> tuple[int, Any]:
-        path = b"/".join(request.postpath or []).decode(errors="replace")
-        method = request.method.decode(errors="replace")
+        method, path = target_of(request)
         if (method, path) == ("GET", "capabilities"):
             await self._database.ready()
-            return 200, CAPABILITIES
-        route = ROUTES.get(path)
+            return 200, self._capabilities
+        endpoint = path.removeprefix("federation/")
+        route = self._routes.get(endpoint)
         if route is None or route.method != method:
-            status = 405 if route or path == "capabilities" else 404
-            raise SynapseError(status, "Unrecognized request", Codes.UNRECOGNIZED)
-        request.request_metrics.name = name = path.replace("/", "_")
-        caller = await self._authenticate(request)
-        body = _read_body(request, route.body) if method == "POST" else route.body()
-        return 200, await self._database.run(name, route.handler, caller, body)
+            raise unrecognized(405 if route or path == "capabilities" else 404)
+        name = path.replace("/", "_")
+        request.request_metrics.name = f"pqmatrix_{name}"
+        if endpoint == path:
+            return 200, await self._answer_client(request, name, endpoint, route)
+        if not (self._federation and route.federates):
+            raise unrecognized()
+        return 200, await self._federation.answer(request, self._read_body(request), name, route)
 
-    async def _authenticate(self, request: SynapseRequest) -> Address:
+    async def _answer_client(self, request: SynapseRequest, name: str, endpoint: str, route: Route) -> msgspec.Struct:
         requester = await self._api.get_user_by_req(request)
-        if requester.device_id is None:
+        if not requester.device_id:
             raise SynapseError(403, "This endpoint needs an access token that belongs to a device", Codes.FORBIDDEN)
-        return Address(requester.user.to_string(), requester.device_id)
+        try:
+            body: Any = (
+                msgspec.msgpack.decode(self._read_body(request), type=route.body)
+                if route.method == "POST"
+                else route.body()
+            )
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise SynapseError(400, f"Bad MessagePack body: {error}", Codes.BAD_JSON) from error
+        caller = Address(requester.user.to_string(), requester.device_id)
+        answer: Any = await self._database.run(name, route.handler, caller, body, caller=caller.user_id)
+        if self._federation and route.federates:
+            await self._federation.complete(caller, endpoint, body, answer)
+        return answer  # type: ignore[no-any-return]
+
+    def _read_body(self, request: SynapseRequest) -> bytes:
+        body: bytes = request.content.read(self._max_body_bytes + 1) if request.content else b""
+        if len(body) > self._max_body_bytes:
+            raise SynapseError(
+                413, f"The body is over this server's limit of {self._max_body_bytes} bytes", Codes.TOO_LARGE
+            )
+        return body
 
     def _send_response(self, request: SynapseRequest, code: int, response_object: Any) -> None:
         if not isinstance(response_object, msgspec.Struct):
             super()._send_response(request, code, response_object)
-        elif not request._disconnected:
+        elif request.channel:  # Gone if the client has hung up.
             body = msgspec.msgpack.encode(response_object)
             request.setHeader(b"Content-Type", b"application/msgpack")
             request.setHeader(b"Content-Length", b"%d" % len(body))
@@ -55,13 +91,3 @@ class ClientResource(DirectServeJsonResource):
             set_cors_headers(request)
             request.write(body)
             finish_request(request)
-
-
-def _read_body(request: SynapseRequest, shape: type[msgspec.Struct]) -> msgspec.Struct:
-    body = request.content.read(_MAX_BODY_BYTES + 1) if request.content else b""
-    if len(body) > _MAX_BODY_BYTES:
-        raise SynapseError(413, f"The body is over {_MAX_BODY_BYTES} bytes", Codes.TOO_LARGE)
-    try:
-        return msgspec.msgpack.decode(body, type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise SynapseError(400, f"Bad MessagePack body: {error}", Codes.BAD_JSON) from error

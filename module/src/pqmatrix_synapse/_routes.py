@@ -5,28 +5,39 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from . import _ciphertexts, _messages, _prekeys
+from . import _messages
+from ._ciphertexts import Ciphertexts
+from ._config import Config
 from ._devices import Address
+from ._prekeys import Prekeys
 from ._sql import Transaction
 
 PREFIX = "/_matrix/org.pqmatrix/v1"
-CAPABILITIES = {"versions": [1], "features": ["prekeys", "ciphertexts"]}
 
 
 class Route(NamedTuple):
     method: str
     body: type[Struct]
     handler: Callable[[Transaction, Address, Any], Struct]
+    # Whether other servers' modules may call it, and are called for their own users.
+    federates: bool = False
 
 
-ROUTES = {
-    "keys/upload": Route("POST", _messages.KeyUpload, _prekeys.upload),
-    "keys/count": Route("GET", _messages.Empty, _prekeys.count),
-    "keys/retire": Route("POST", _messages.Retire, _prekeys.retire),
-    "keys/claim": Route("POST", _messages.Claim, _prekeys.claim),
-    "keys/rotating": Route("POST", _messages.RotatingQuery, _prekeys.rotating),
-    "ciphertexts/upload": Route("POST", _messages.CiphertextUpload, _ciphertexts.upload),
-    "ciphertexts/fetch": Route("GET", _messages.Empty, _ciphertexts.fetch),
-    "ciphertexts/ack": Route("POST", _messages.Acknowledge, _ciphertexts.acknowledge),
-    "rosters/fetch": Route("POST", _messages.RosterQuery, _ciphertexts.roster),
-}
+def capabilities(config: Config, *, federation: bool) -> dict[str, Any]:
+    features = ["prekeys", "ciphertexts", *(["federation"] if federation else [])]
+    return {"versions": [1], "features": features, "max_keys_per_device": config.max_keys_per_device}
+
+
+def make_routes(config: Config) -> dict[str, Route]:
+    prekeys, ciphertexts = Prekeys(config), Ciphertexts(config)
+    return {
+        "keys/upload": Route("POST", _messages.KeyUpload, prekeys.upload),
+        "keys/count": Route("GET", _messages.Empty, prekeys.count),
+        "keys/retire": Route("POST", _messages.Retire, prekeys.retire),
+        "keys/claim": Route("POST", _messages.Claim, prekeys.claim, federates=True),
+        "keys/rotating": Route("POST", _messages.RotatingQuery, prekeys.rotating, federates=True),
+        "ciphertexts/upload": Route("POST", _messages.CiphertextUpload, ciphertexts.upload),
+        "ciphertexts/fetch": Route("GET", _messages.Empty, ciphertexts.fetch),
+        "ciphertexts/ack": Route("POST", _messages.Acknowledge, ciphertexts.acknowledge),
+        "rosters/fetch": Route("POST", _messages.RosterQuery, ciphertexts.roster),
+    }

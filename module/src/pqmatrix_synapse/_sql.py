@@ -1,5 +1,6 @@
 """One way to run SQL on PostgreSQL and SQLite."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -28,9 +29,15 @@ class Transaction:
         rows = self.cursor.fetchall() if self.cursor.description else []
         return [tuple(bytes(v) if isinstance(v, memoryview) else v for v in row) for row in rows]
 
-    def insert(self, into: str, rows: Sequence[Row], on_conflict: str) -> None:
+    def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         if rows:
-            self.run(f"INSERT INTO {into} VALUES {tuples(rows)} ON CONFLICT {on_conflict}", *flatten(rows))
+            self.run(f"INSERT INTO {into} VALUES {tuples(rows)} {on_conflict}", *flatten(rows))
+
+    def lock(self, name: str) -> None:
+        """Wait for others who hold this name, until their commit. Synapse uses SQLite from one thread."""
+        if self.is_postgres:
+            key = hashlib.sha256(f"pqmatrix {name}".encode()).digest()[:8]
+            self.run("SELECT pg_advisory_xact_lock(?)", int.from_bytes(key, signed=True))
 
 
 def marks(values: Sequence[object]) -> str:

@@ -29,6 +29,7 @@ class KeyRequest(NamedTuple):
     user_id: str
     device_id: str
     request_id: str
+    latest: int
     # These three are None for a classical request, which nothing authenticates.
     device: int | None
     prekey: bytes | None
@@ -65,14 +66,23 @@ class Answering:
         [prekey] = verify_prekeys([(device.descriptor, request.prekey)])
         if prekey is None or prekey.kind != KeyKind.REQUEST:
             raise ValueError("a request without a valid fresh key")
-        for subject, room_id, name in request.items:
+        for subject, room_id, name, latest in request.items:
             self._queue(
-                subject, room_id, name, device.user_id, device.device_id, name, device.id, prekey.encoded, prekey.suite
+                subject,
+                room_id,
+                name,
+                device.user_id,
+                device.device_id,
+                name,
+                latest,
+                device.id,
+                prekey.encoded,
+                prekey.suite,
             )
 
     def receive_classical(self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str) -> None:
         if any(key.room_id == room_id and not key.confined for key in self._room_keys.by_session(session_id)):
-            self._queue(Subject.SESSION, room_id, session_id, user_id, device_id, request_id, None, None, None)
+            self._queue(Subject.SESSION, room_id, session_id, user_id, device_id, request_id, 0, None, None, None)
 
     def cancel(self, user_id: str, device_id: str, request_id: str) -> bool:
         """Returns whether the application had been told of the request."""
@@ -110,7 +120,7 @@ class Answering:
     def _queue(self, subject: Subject, room_id: str, name: str, user_id: str, *rest: object) -> None:
         if self._context.allow(f"answer {user_id}", limits.ANSWERS):
             self._store.run(
-                "REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
+                "REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
                 subject,
                 room_id,
                 name,
@@ -151,7 +161,7 @@ class Answering:
                 if request.subject == Subject.EPOCH
                 else self._session_answer(device, request)
             )
-            refusal = wire.Refusal([(request.subject, request.room_id, request.name)])
+            refusal = wire.Refusal([(request.subject, request.room_id, request.name, request.latest)])
             self._channels.send([(device, answer or refusal)], self._context.min_strength)
 
     def _key(self, request: KeyRequest) -> RoomKey | None:

@@ -87,7 +87,7 @@ class Asking:
         floor = self._context.min_strength
         broken = [want for want in wants if want.subject == Subject.CHANNEL]
         missing: wire.Items = [
-            (want.subject, want.room_id, want.name) for want in wants if want.subject != Subject.CHANNEL
+            (want.subject, want.room_id, want.name, want.latest) for want in wants if want.subject != Subject.CHANNEL
         ]
         # Silence after a request may mean that the device cannot read our channel.
         is_suspect = broken or any(want.tries for want in wants) or not self._channels.best(device, floor)
@@ -158,11 +158,12 @@ class Asking:
             self._wants.close(wants)
 
     def receive_refusal(self, device: Device, refusal: wire.Refusal) -> None:
-        for item in refusal.items:
-            refused = [want for want in self._wants.find(*item) if device in self._source_devices(want)]
+        for subject, room_id, name, latest in refusal.items:
+            wants = self._wants.find(subject, room_id, name)
+            refused = [want for want in wants if want.latest <= latest and device in self._source_devices(want)]
             self._wants.close(refused)
             # Someone who has left is refused the PSK, but may still have the sessions that it was given.
-            if refused and item[0] == Subject.EPOCH:
+            if refused and subject == Subject.EPOCH:
                 sql = "SELECT session_id FROM sealed_keys WHERE epoch = ? AND device = ?"
-                for session_id in self._store.column(sql, decode_base64(item[2]), device.id):
-                    self._wants.add(Subject.SESSION, item[1], session_id, device.user_id, device.device_id)
+                for session_id in self._store.column(sql, decode_base64(name), device.id):
+                    self._wants.add(Subject.SESSION, room_id, session_id, device.user_id, device.device_id)

@@ -1,10 +1,10 @@
 """The client side of the Synapse module's endpoints."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from . import limits, wire
 from .context import Context, logger
@@ -17,6 +17,7 @@ PREFIX = "/_matrix/org.pqmatrix/v1/"
 class _Capabilities(Struct):
     versions: list[int]
     features: list[str]
+    max_keys_per_device: Annotated[int, Meta(ge=1, le=2**53)] = limits.POOL_MAX
 
 
 class KeyCount(Struct):
@@ -63,6 +64,7 @@ class ModuleApi:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._checked: int | None = None
+        self.max_keys = limits.POOL_MAX
 
     @property
     def is_present(self) -> bool:
@@ -74,23 +76,29 @@ class ModuleApi:
         is_old = self._checked is None or context.elapsed(self._checked) >= limits.MODULE_CHECK_PERIOD
         return is_old and not context.is_backing_off("discovery")
 
+    def reaches(self, user_id: str) -> bool:
+        """Whether the module may have, or can fetch, this user's prekeys."""
+        return self.serves(user_id) or bool(self._context.store.get("module_federates"))
+
     def serves(self, user_id: str) -> bool:
+        """Whether the module can hold this user's ciphertexts."""
         return server_of(user_id) == server_of(self._context.me.user_id) and self.is_present
 
     def discover(self) -> Flow[None]:
         """An outage says nothing about the module, so it changes nothing."""
         try:
             found = yield from call("GET", PREFIX + "capabilities", None, _Capabilities, may_repeat=False)
-            is_present = 1 in found.versions
+            features = found.features if 1 in found.versions else []
+            self.max_keys = found.max_keys_per_device
         except RequestFailed as error:
             if error.status in (0, 429) or error.status >= 500:
                 logger.warning("Could not look for the pqmatrix module: %s", error)
                 self._context.record_attempt("discovery", failed=True)
                 return
-            is_present = False
+            features = []
         self._checked = self._context.now()
         self._context.record_attempt("discovery", failed=False)
-        self._context.store.set(module_present=is_present)
+        self._context.store.set(module_present="prekeys" in features, module_federates="federation" in features)
 
     def count(self) -> Flow[KeyCount]:
         return self._call("keys/count", None, KeyCount)

@@ -67,7 +67,7 @@ class PeerKeys:
     def refresh_rotating(self, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
         """Ask for the current rotating keys, except of the devices in `refreshed`, which grows."""
         for batch in batches([device for device in devices if device.id not in refreshed]):
-            local = [device for device in batch if self._module.serves(device.user_id)]
+            local = [device for device in batch if self._module.reaches(device.user_id)]
             settled: set[int] = set()
             if local:
                 query = [(d.user_id, d.device_id, self._known_key_id(d)) for d in local]
@@ -85,7 +85,7 @@ class PeerKeys:
         self, devices: Sequence[Device], min_strength: int, refreshed: set[int]
     ) -> Flow[list[tuple[Device, PeerKey]]]:
         """A one-time key for each device, or else its rotating key. Devices with neither are left out."""
-        local = [device for device in devices if self._module.serves(device.user_id)]
+        local = [device for device in devices if self._module.reaches(device.user_id)]
         claimed = []
         if local:
             claimed = _verify(

@@ -33,7 +33,6 @@ class ModulePublisher:
 
     def note_last_resort(self) -> None:
         self._store.set(module_pool=min(self._pool() + limits.POOL_GROWTH, limits.POOL_MAX))
-        self.recount()
 
     @property
     def is_due(self) -> bool:
@@ -94,4 +93,4 @@ class ModulePublisher:
         return count
 
     def _pool(self) -> int:
-        return max(int(self._store.get("module_pool", 0)), limits.POOL_MIN)
+        return min(max(int(self._store.get("module_pool", 0)), limits.POOL_MIN), self._module.max_keys)

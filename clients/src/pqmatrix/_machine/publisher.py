@@ -27,6 +27,7 @@ class Publisher:
         """Handshakes are how we learn the demand for one-time keys."""
         if prekey.kind == KeyKind.ROTATING:
             (self._in_module if self._module.serves(user_id) else self.stock).note_last_resort()
+            self._in_module.recount()
         elif prekey.serial is not None:
             self._in_module.note_key_used()
 

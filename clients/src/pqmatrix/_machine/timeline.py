@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 from unpaddedbase64 import decode_base64
 
-from .._core import UnknownIndexError
+from .._core import UnknownIndexError, megolm_index
 from .._types import Protection, Unreadable
 from . import limits, wire
 from .context import Context
@@ -66,13 +66,14 @@ class Timeline:
         """A missing key is asked for. With `wait`, the event comes back from `late_events` once it is there."""
         try:
             event = wire.parse(source, EncryptedEvent)
+            megolm_index(event.content.ciphertext)
         except wire.MALFORMED:
             return Unreadable.CORRUPT
         with self._store.transaction(durable=False):
             result = self._decrypt(room_id, event)
             key_may_come = isinstance(result, Unreadable) and result in _KEY_MAY_COME
             if key_may_come and self._could_be_for_us(room_id, event):
-                self._want_key(room_id, event)
+                self._want_key(room_id, event, is_withheld=result is Unreadable.WITHHELD)
             if wait and key_may_come:
                 self._store.run(
                     "INSERT INTO waiting VALUES (?, ?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET ready = 0",
@@ -83,7 +84,7 @@ class Timeline:
         return result
 
     def request_key(self, room_id: str, source: dict[str, Any]) -> None:
-        self._want_key(room_id, wire.parse(source, EncryptedEvent), reopen_after=0)
+        self._want_key(room_id, wire.parse(source, EncryptedEvent), at_once=True)
 
     def late_events(self, but: Iterable[str] = (), limit: int = -1) -> list[tuple[str, dict[str, Any]]]:
         """Each stays on this list until `forget` is called for it, or it fails to decrypt again."""
@@ -152,8 +153,12 @@ class Timeline:
             device_since, self._rooms.get(room_id).member_since
         )
 
-    def _want_key(self, room_id: str, event: EncryptedEvent, reopen_after: int = limits.DAY) -> None:
+    def _want_key(
+        self, room_id: str, event: EncryptedEvent, *, at_once: bool = False, is_withheld: bool = False
+    ) -> None:
         content = event.content
+        # A withheld notice may be forged, so we still ask, but not again for each message.
+        latest = 0 if is_withheld else megolm_index(content.ciphertext)
         # If only its PSK is missing, the request for that goes first.
         is_sealed = self._store.run("SELECT 1 FROM sealed_keys WHERE session_id = ?", content.session_id)
         self._wants.add(
@@ -163,6 +168,7 @@ class Timeline:
             event.sender,
             content.device_id or content.sender_key,
             pq_only=content.marker is not None,
-            delay=limits.ASK_DELAYS[1] if is_sealed and reopen_after else 0,
-            reopen_after=reopen_after,
+            delay=limits.ASK_DELAYS[1] if is_sealed else 0,
+            latest=latest,
+            at_once=at_once,
         )

@@ -7,7 +7,7 @@ from .context import Context
 from .store import LIST, as_list
 from .wire import Subject
 
-_COLUMNS = "id, subject, room_id, name, user_id, device_hint, pq_only, tries"
+_COLUMNS = "id, subject, room_id, name, user_id, device_hint, pq_only, latest, tries"
 
 
 class Want(NamedTuple):
@@ -18,6 +18,7 @@ class Want(NamedTuple):
     user_id: str
     device_hint: str
     pq_only: bool
+    latest: int  # the highest Megolm index that we could not read
     tries: int
 
 
@@ -37,16 +38,21 @@ class Wants:
         device_hint: str,
         *,
         pq_only: bool = True,
+        latest: int = 0,
         delay: int = 0,
-        reopen_after: int = limits.DAY,
+        at_once: bool = False,
     ) -> None:
+        """A closed want opens again for a later message, since its sender may have admitted us meanwhile."""
         now = self._context.now()
-        self._store.run(
-            """INSERT INTO wants (subject, room_id, name, user_id, device_hint, pq_only, asked, delay, created)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET tries = 0, delay = 0
-               WHERE (delay IS NULL OR ? = 0) AND abs(asked - excluded.asked) >= ?""",
-            *(subject, room_id, name, user_id, device_hint, pq_only, now, delay, now, reopen_after, reopen_after),
+        [(row_id, is_closed, asked, known)] = self._store.run(
+            """INSERT INTO wants (subject, room_id, name, user_id, device_hint, pq_only, latest, asked, delay, created)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET id = id
+               RETURNING id, delay IS NULL, asked, latest""",
+            *(subject, room_id, name, user_id, device_hint, pq_only, latest, now, delay, now),
         )
+        self._store.run("UPDATE wants SET latest = ? WHERE id = ? AND latest < ?", latest, row_id, latest)
+        if at_once or (is_closed and (latest > known or self._context.elapsed(asked) >= limits.DAY)):
+            self._store.run("UPDATE wants SET tries = 0, delay = 0 WHERE id = ?", row_id)
 
     def find(self, subject: Subject, room_id: str, name: str) -> list[Want]:
         return self._where("name = ? AND subject = ? AND room_id = ?", name, subject, room_id)

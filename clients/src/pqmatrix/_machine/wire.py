@@ -100,7 +100,8 @@ class RoomKey(Struct, array_like=True, tag=1):
     rekey: Time | None = None
 
 
-Items = Annotated[list[tuple[Subject, RoomId, KeyName]], Meta(max_length=limits.ASKS_PER_REQUEST)]
+# The number is the latest message that the asker cannot read. A refusal holds only up to it.
+Items = Annotated[list[tuple[Subject, RoomId, KeyName, Time]], Meta(max_length=limits.ASKS_PER_REQUEST)]
 
 
 class KeyRequest(Struct, array_like=True, tag=2):

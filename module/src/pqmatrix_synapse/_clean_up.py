@@ -1,0 +1,65 @@
+"""Removes what belongs to devices and users that are gone, and what has expired."""
+
+from synapse.module_api import ModuleApi
+
+from . import _devices, _metrics
+from ._database import Database
+from ._sql import Transaction
+from ._status import status
+
+_DAY_MS = 86400 * 1000
+# Senders refuse older one-time keys, and reuse an epoch for 7 days at most.
+_KEY_LIFETIME_MS = 30 * _DAY_MS
+_ROSTER_LIFETIME_MS = 14 * _DAY_MS
+_NEXT_PAGE = "SELECT id FROM pqmatrix_devices WHERE id > ? ORDER BY id LIMIT 1000"
+# Synapse reports a logout just before it deletes the device.
+_LOGOUT_DELAY_MS = 1000
+
+
+class CleanUp:
+    def __init__(self, api: ModuleApi, database: Database) -> None:
+        self._api = api
+        self._database = database
+        self._due: set[str] = set()
+
+    async def on_logged_out(self, user_id: str, device_id: str | None, access_token: str) -> None:
+        """A token can end while its device lives on, so this only prompts a look."""
+        if device_id and user_id not in self._due:
+            self._due.add(user_id)
+            self._api.delayed_background_call(_LOGOUT_DELAY_MS, self._forget_user, user_id, desc="pqmatrix_logout")
+
+    async def on_deactivation(self, user_id: str, deactivated: bool, by_admin: bool) -> None:
+        if deactivated:
+            await self._forget_user(user_id)
+
+    async def sweep(self) -> int:
+        """For the paths that fire no callback. Returns how many devices it removed."""
+        removed = last = 0
+        while page := await self._database.run("sweep", Transaction.run, _NEXT_PAGE, last):
+            removed += await self._database.run("sweep", _devices.forget_dead, "id > ? AND id <= ?", last, page[-1][0])
+            last = page[-1][0]
+        await self._database.run("sweep", _expire)
+        for figure, value in (await self._database.run("status", status))["figures"].items():
+            _metrics.status.labels(figure).set(value)
+        return removed
+
+    async def _forget_user(self, user_id: str) -> None:
+        self._due.discard(user_id)
+        await self._database.run("forget", _devices.forget_dead, "user_id = ?", user_id)
+        await self._database.run("forget", _anonymise, "sender = ?", user_id)
+
+
+def _anonymise(txn: Transaction, condition: str, *parameters: object) -> None:
+    """Others still need what a deactivated user sent them, but not the user's name on it."""
+    for table in ("pqmatrix_ciphertexts", "pqmatrix_rosters"):
+        txn.run(
+            f"""UPDATE {table} SET sender = '' WHERE {condition}
+                AND EXISTS (SELECT 1 FROM users WHERE name = sender AND deactivated = 1)""",
+            *parameters,
+        )
+
+
+def _expire(txn: Transaction) -> None:
+    txn.run("DELETE FROM pqmatrix_one_time_keys WHERE created_ts < ?", txn.now - _KEY_LIFETIME_MS)
+    txn.run("DELETE FROM pqmatrix_rosters WHERE updated_ts < ?", txn.now - _ROSTER_LIFETIME_MS)
+    _anonymise(txn, "sender != ''")

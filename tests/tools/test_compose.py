@@ -1,0 +1,148 @@
+"""docker-compose.yml without Docker: its syntax, and its config files run by the same programs natively."""
+
+import json
+import os
+import shutil
+import ssl
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import aiohttp
+import nio
+import yaml
+
+from pqmatrix_loadtest.homeserver import answers
+from pqmatrix_loadtest.processes import Process, free_port
+from support.services import require
+from support.world import PQ, Client, encryption, ok
+
+ROOT = Path(__file__).parents[2]
+
+
+def program(name):
+    """From the conda-forge environment that .ci/run makes: Debian's Caddy and OpenSSL know no ML-KEM."""
+    require(path := shutil.which(name, path=ROOT / ".tools/conda/bin"), f"{name} from conda-forge")
+    return path
+
+
+def test_the_compose_file_is_valid():
+    command = [program("docker-compose"), "--profile", "locust", "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, cwd=ROOT, env={**os.environ, "SERVER_NAME": "example.org"}))[
+        "services"
+    ]
+    assert services.keys() == {"init", "postgres", "synapse", "proxy", "loadtest"}
+    assert [name for name, service in services.items() if "ports" in service] == ["proxy"]
+    for name, service in services.items():
+        assert name in ("init", "loadtest") or service["healthcheck"]["test"]
+        assert all(Path(volume["source"]).exists() for volume in service.get("volumes", []) if volume["type"] == "bind")
+        assert "build" not in service or (ROOT / service["build"]["dockerfile"]).exists()
+
+
+async def test_its_config_files_serve_post_quantum_messages_over_hybrid_tls(postgres, tmp_path):
+    caddy, openssl = program("caddy"), program("openssl")
+    init = [sys.executable, ROOT / "deploy/init.py"]
+    subprocess.run([*init, "localhost", "."], cwd=tmp_path, check=True)
+    site = (tmp_path / "site.yaml").read_text()
+    subprocess.run([*init, "localhost", "."], cwd=tmp_path, check=True)
+    assert (tmp_path / "site.yaml").read_text() == site
+    assert (tmp_path / "postgres_password").read_text() in site
+    assert subprocess.run([*init, "other.example", "."], cwd=tmp_path, capture_output=True).returncode == 1
+
+    # The test replaces only addresses: loopback, free ports, and its own database.
+    synapse_port, https, health = free_port(), free_port(), free_port()
+    [listener] = yaml.safe_load((ROOT / "deploy/homeserver.yaml").read_bytes())["listeners"]
+    local = {
+        "listeners": [listener | {"port": synapse_port, "bind_addresses": ["127.0.0.1"]}],
+        "database": {"name": "psycopg2", "args": postgres.create_database()},
+        "federation_domain_whitelist": [],
+    }
+    (tmp_path / "local.yaml").write_text(yaml.safe_dump(local))
+    entrypoint = yaml.safe_load((ROOT / "docker-compose.yml").read_bytes())["services"]["synapse"]["entrypoint"]
+    command = [
+        sys.executable,
+        *(part.replace("/deploy", str(ROOT / "deploy")) for part in entrypoint[1:]),
+        "-c",
+        "local.yaml",
+    ]
+    environment = {
+        "SERVER_NAME": "localhost",
+        "BIND": "127.0.0.1",
+        "SYNAPSE": f"127.0.0.1:{synapse_port}",
+        "HOME": tmp_path,
+    }
+    environment |= {"HTTP_PORT": free_port(), "HTTPS_PORT": https, "HEALTH_PORT": health}
+
+    with ExitStack() as stack:
+        stack.callback((synapse := Process("Synapse", command, tmp_path / "synapse.log", cwd=tmp_path)).stop)
+        synapse.wait_until(lambda: answers(synapse_port, "/_matrix/org.pqmatrix/v1/capabilities"))
+        run = [caddy, "run", "--config", ROOT / "deploy/Caddyfile"]
+        stack.callback(
+            (
+                proxy := Process("Caddy", run, tmp_path / "caddy.log", env={k: str(v) for k, v in environment.items()})
+            ).stop
+        )
+        certificates = tmp_path / ".local/share/caddy"
+        proxy.wait_until(
+            lambda: answers(health, "/health") and "certificate obtained" in (tmp_path / "caddy.log").read_text()
+        )
+
+        # A client that offers both gets the hybrid.
+        probe = [
+            openssl,
+            "s_client",
+            "-connect",
+            f"127.0.0.1:{https}",
+            "-servername",
+            "localhost",
+            "-groups",
+            "X25519MLKEM768:X25519",
+        ]
+        assert (
+            "Negotiated TLS1.3 group: X25519MLKEM768"
+            in subprocess.run(probe, input="", capture_output=True, text=True).stdout
+        )
+
+        tls, url = (
+            ssl.create_default_context(cafile=certificates / "pki/authorities/local/root.crt"),
+            f"https://localhost:{https}",
+        )
+        async with aiohttp.ClientSession() as http:
+            for path, status in {
+                "/_synapse/pqmatrix/v1/status": 404,
+                "/_synapse/admin/v1/server_version": 404,
+                "/.well-known/matrix/server": 200,
+            }.items():
+                async with http.get(url + path, ssl=tls) as response:
+                    assert response.status == status
+
+        clients = []
+        for name in ("alice", "bob"):
+            register = [
+                Path(sys.executable).with_name("register_new_matrix_user"),
+                "-c",
+                "site.yaml",
+                "-u",
+                name,
+                "-p",
+                "password",
+            ]
+            subprocess.run(
+                [*register, "--no-admin", f"http://127.0.0.1:{synapse_port}"],
+                cwd=tmp_path,
+                check=True,
+                capture_output=True,
+            )
+            clients.append(Client(url, name, config=nio.AsyncClientConfig(store=nio.store.SqliteMemoryStore), ssl=tls))
+            ok(await clients[-1].login("password"))
+            clients[-1].listen()
+            await clients[-1].catch_up()
+        alice, bob = clients
+        room = ok(await alice.room_create(invite=[bob.user_id], initial_state=[encryption("required")])).room_id
+        ok(await bob.join(room))
+        await alice.catch_up()
+        await alice.say(room, "hello")
+        await bob.catch_up()
+        await alice.close(), await bob.close()
+        assert (bob.labels, bob.machine.module.is_present) == ({"hello": PQ}, True)
