@@ -46,7 +46,7 @@ async def test_a_drained_device_is_reached_by_its_last_resort_and_refills(world,
     ok(await bob.sync())
     assert bob.texts == ["hello"]
     assert published(world, bob, "signed_curve25519") == 50
-    assert len(pq_key_ids(world, bob)) == (16 if stock else 18)
+    assert len(pq_key_ids(world, bob)) == (14 if stock else 16)
 
 
 @both_routes
@@ -77,7 +77,7 @@ async def test_every_published_key_is_replaced(world, cause):
     else:
         world.advance(21 * DAY)
         await world.sync(bob)
-    assert len(pq_key_ids(world, bob) - one_time) == len(pq_key_ids(world, bob)) == 16
+    assert len(pq_key_ids(world, bob) - one_time) == len(pq_key_ids(world, bob)) == 14
     sql = "SELECT key_id FROM e2e_fallback_keys_json WHERE user_id = ? AND algorithm = 'org.pqmatrix.rotating.v1'"
     assert world.server.sql(sql, bob.user_id) == [(bob.machine.prekeys.rotating.id.hex(),)] != [(rotating.hex(),)]
 

@@ -15,19 +15,19 @@ from pqmatrix_synapse._migrate import TABLES
 from support.deployments import admin_command
 from support.schemas import MODULE
 from support.services import both_databases
-from support.world import PQ, World, until
+from support.world import PQ, World, ok, until
 
 
 def succeeds(server, *arguments):
-    done = admin_command(server, *arguments)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    output, error = admin_command(server, *arguments)
+    assert error is None
+    return output
 
 
 def fails(server, *arguments):
-    done = admin_command(server, *arguments)
-    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
-    return done.stderr
+    _, error = admin_command(server, *arguments)
+    assert isinstance(error, str)
+    return error
 
 
 def contents(server):
@@ -83,8 +83,10 @@ async def test_moving_from_sqlite_to_postgres_and_then_uninstalling(postgres, tm
             assert "--yes" in fails(server, "purge")
             succeeds(server, "purge", "--yes")
             assert server.sql("SELECT * FROM pg_class WHERE relname LIKE 'pqmatrix%'") == []
-            await alice.room_rekey(room)
+            ok(await alice.room_rekey(room))
             await alice.say(room, "without the module")
+            # A ported Synapse that was restarted answers Bob's old sync token with nothing.
+            bob = await world.restart(bob, store_sync_tokens=False)
             await world.sync(bob)
             assert bob.labels["without the module"] is PQ
 
@@ -97,7 +99,9 @@ async def test_status_and_check(server, new_device):
         account.user_id,
         "\x1b[2J",
     )
-    text = succeeds(server, "status")
+    text = subprocess.check_output(
+        [Path(sys.executable).with_name("pqmatrix-synapse"), "status"], cwd=server.folder, text=True
+    )
     assert "\\x1b[2J" in text and "\x1b" not in text and "post quantum devices" in text
     assert json.loads(succeeds(server, "status", "--json"))["figures"]["stale_devices"] >= 1
     server.sql("DELETE FROM pqmatrix_devices WHERE user_id = ?", account.user_id)

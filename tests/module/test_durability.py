@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from pqmatrix._core import Keyring
+from pqmatrix._machine.limits import POOL_MIN
 from pqmatrix_loadtest.homeserver import Homeserver
 from pqmatrix_loadtest.postgres import Postgres
 from pqmatrix_synapse._config import Config
@@ -25,6 +26,8 @@ from pqmatrix_synapse._prekeys import Prekeys
 from support.deployments import WithWorkers
 from support.raw import ONE_TIME
 from support.world import until
+
+DEVICES = 1000
 
 
 @pytest.fixture
@@ -133,7 +136,8 @@ def test_a_key_takes_at_most_1800_bytes_and_churn_adds_nothing(bare_database):
     with config.transaction() as txn:
         migrate(txn)
         txn.run("CREATE TABLE e2e_device_keys_json (user_id TEXT, device_id TEXT, key_json TEXT)")
-        for number in range(300):
+        txn.run("CREATE UNIQUE INDEX ON e2e_device_keys_json (user_id, device_id)")
+        for number in range(DEVICES):
             address = Address(f"@user{number}:example.org", "ABCDEFGHIJ")
             keyring, _ = pools[address] = Keyring.create(*address, None)
             me = keyring.device
@@ -144,7 +148,7 @@ def test_a_key_takes_at_most_1800_bytes_and_churn_adds_nothing(bare_database):
             txn.run("INSERT INTO e2e_device_keys_json VALUES (?, ?, ?)", *address, json.dumps(keys))
     # The same keys serve each round: only their size matters here.
     keys = {
-        address: [key for _, key, _ in keyring.create_prekeys(account, ONE_TIME, 3, 1, 16)]
+        address: [key for _, key, _ in keyring.create_prekeys(account, ONE_TIME, 3, 1, POOL_MIN)]
         for address, (keyring, account) in pools.items()
     }
 
@@ -162,11 +166,11 @@ def test_a_key_takes_at_most_1800_bytes_and_churn_adds_nothing(bare_database):
                 "SELECT pg_total_relation_size('pqmatrix_one_time_keys'), SUM(remaining) FROM pqmatrix_one_time_keys"
             )
             size, count = cursor.fetchone()
-        assert count == 300 * 16
+        assert count == DEVICES * POOL_MIN
         return size / count
 
-    fresh = churn(1, 0, 16)
-    sizes = [churn(serial, 8, 8) for serial in range(2, 18)]
+    fresh = churn(1, 0, POOL_MIN)
+    sizes = [churn(serial, POOL_MIN // 2, POOL_MIN // 2) for serial in range(2, 11)]
     print(f"bytes a key: {fresh:.0f} fresh, then {[round(size) for size in sizes]}")
     assert fresh <= 1800
-    assert max(sizes[8:]) <= max(sizes[:8]) * 1.01
+    assert max(sizes[6:]) <= max(sizes[3:6]) * 1.01

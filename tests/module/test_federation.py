@@ -83,11 +83,12 @@ async def test_a_room_stays_post_quantum_through_joins_leaves_and_an_outage(serv
         for speaker in (alice, amy):
             await speaker.say(room, f"outage {speaker.user_id}")
         there.server.start()
-        await bob.say(room, "back")
-        await all_read("back")
+        # A request from the other server is what tells ours that it is back.
+        ok(await bob.room_typing(room))
         await all_read(f"outage {alice.user_id}")
         here.advance(3600)
         await all_read(f"outage {amy.user_id}")
+        await all_speak("back")
 
         for client in (alice, amy, bob, bea):
             assert set(client.labels.values()) == {PQ}
@@ -156,8 +157,8 @@ async def test_another_server_drains_a_device_only_slowly(servers, new_device):
 def test_check_tells_whether_other_servers_reach_the_module(servers):
     server = servers["module"]
     for name, expected in (("module", "Other servers reach"), ("hidden", "Have that proxy forward")):
-        done = admin_command(server, "check", "--url", server.url, "--federation-url", servers[name].url)
-        assert expected in done.stdout + done.stderr
+        output, error = admin_command(server, "check", "--url", server.url, "--federation-url", servers[name].url)
+        assert expected in (error or output)
 
 
 def test_a_synapse_without_the_private_calls_only_turns_federation_off(caplog):

@@ -1,12 +1,11 @@
 """Synapse set up in the ways that admins run it: federating, with metrics, on workers."""
 
 import datetime
+import io
 import shutil
 import socket
-import subprocess
-import sys
 import urllib.request
-from pathlib import Path
+from contextlib import chdir, redirect_stdout
 
 import yaml
 from cryptography import x509
@@ -16,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pqmatrix_loadtest.homeserver import Homeserver
 from pqmatrix_loadtest.processes import Process, free_port
+from pqmatrix_synapse._cli import main
 from support.services import require
 
 
@@ -30,8 +30,13 @@ def listener(port, *resources, **options):
 
 
 def admin_command(server, *arguments):
-    command = [Path(sys.executable).with_name("pqmatrix-synapse"), *arguments]
-    return subprocess.run(command, cwd=server.folder, capture_output=True, text=True)
+    """Returns what it printed, and its error message. In this process, since importing Synapse takes seconds."""
+    with chdir(server.folder), redirect_stdout(output := io.StringIO()):
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            return output.getvalue(), stop.code
+    return output.getvalue(), None
 
 
 class Observed(Homeserver):

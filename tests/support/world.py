@@ -40,7 +40,7 @@ def readable(client, event):
         return False
 
 
-async def until(condition, *clients, timeout=60):
+async def until(condition, *clients, timeout=40):
     """Keep the clients syncing until something that another process does has happened."""
     async with asyncio.timeout(timeout):
         while not condition():

@@ -154,8 +154,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> None:
-    options = _parser().parse_args()
+def main(arguments: list[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
     try:
         options.run(HomeserverConfig(options.config_path or [Path("homeserver.yaml")]), options)
     except (SetupError, SchemaError, TransferError, OSError) as error:

@@ -25,7 +25,8 @@ SECRET_GRACE = 7 * DAY
 ONE_TIME_KEY_REPLACE_AGE = 21 * DAY
 ONE_TIME_KEY_LIFETIME = 30 * DAY
 # A PQ one-time key costs 1.7 kB, so the pool starts small and grows when the last resort is used.
-POOL_MIN = 16
+# Uploads of 14 and 7 ML-KEM-1024 keys fill PostgreSQL's 2 kB chunks almost exactly.
+POOL_MIN = 14
 POOL_MAX = 256
 POOL_GROWTH = 2
 # What stock clients keep published.
