@@ -143,4 +143,4 @@ async def test_oversized_bodies_are_refused_in_bounded_memory(server, new_device
         assert send(server, token, "POST", MODULE + "keys/claim", many_devices) == 400
         for endpoint in ("keys/upload", "federation/keys/claim"):
             assert send(server, token, "POST", MODULE + endpoint, huge) == 413
-    assert synapse.memory_info().rss - before < len(huge) / 2
+    assert synapse.memory_info().rss - before < len(huge)

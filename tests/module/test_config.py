@@ -14,7 +14,9 @@ def test_the_defaults_are_those_of_the_schema_and_the_manual():
     defaults = msgspec.to_builtins(Module.parse_config({}))
     schema = json.loads((ROOT / "module/config.json").read_bytes())
     assert defaults == {name: field["default"] for name, field in schema["properties"].items()}
-    rows = re.findall(r"^\| `(\w+)` \| `(\w+)`", (ROOT.parent / "docs/admin-reference.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(\w+)` \| `(true|false|\d+)`", (ROOT.parent / "docs/admin-reference.md").read_text(), re.MULTILINE
+    )
     assert defaults == {name: json.loads(value) for name, value in rows}
 
 

@@ -31,8 +31,9 @@ async def test_events_without_the_marker_are_refused_with_advice(room):
     ok(await sam.room_leave(room_id))
 
 
-async def test_the_policy_can_be_neither_weakened_nor_redacted(room):
+async def test_the_policy_can_be_neither_weakened_nor_redacted(world, room):
     alice, _, room_id = room
+    world.proxy.before("/state/", lambda _: None)  # Wrong on purpose, so not validated.
     first = ok(await alice.room_set_pq_policy(room_id, "required", min_kem="ML-KEM-768")).event_id
     for content in ({}, *(encryption(mode)["content"] for mode in (None, "preferred", "required", "typo"))):
         assert "at least as strict" in refusal(await alice.room_put_state(room_id, "m.room.encryption", content))
