@@ -1,4 +1,4 @@
-"""SIGKILL at every commit, and before and after every request, of a first contact and a rekey."""
+"""SIGKILL at every write, and before and after every request, of a first contact and a rekey."""
 
 import asyncio
 import itertools
@@ -13,16 +13,15 @@ from support.services import both_routes
 from support.world import PQ, ok
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pqmatrix", "pytest"])
+PROCESSES.set_forkserver_preload(["pqmatrix", "pytest", "encodings.idna"])
 
 
 @both_routes
 @pytest.mark.timeout(900)
 async def test_nothing_is_lost(world):
     speaker, listener = await world.people("speaker", "listener")
-    founder = world.open(world.provision("victim"))
-    room = await world.room(speaker, listener, founder, mode="required")
-    ok(await founder.logout())
+    hidden_history = {"type": "m.room.history_visibility", "content": {"history_visibility": "joined"}}
+    room = await world.room(speaker, listener, mode="required", state=[hidden_history])
     kills = Counter()
 
     async def run(phase):
@@ -40,8 +39,10 @@ async def test_nothing_is_lost(world):
 
     for point in itertools.count():
         killed_before = kills.total()
-        account, store = world.provision("victim"), world.folder / str(point)
+        account, store = world.provision(f"victim{point}"), world.folder / str(point)
         store.mkdir()
+        usher = world.open(account, encryption_enabled=False)
+        ok(await usher.join(room))
         await run("publish")
         await world.sync(speaker)
         await speaker.say(room, "hello")
@@ -54,7 +55,7 @@ async def test_nothing_is_lost(world):
         assert listener.labels == {"hello": PQ, "first contact": PQ, "after the rekey": PQ}, point
         assert (len(listener.heard), listener.unreadable) == (3, [])
         assert "POST_QUANTUM hello" in (store / "heard").read_text().splitlines(), point
-        ok(await world.open(account).logout())
+        ok(await usher.room_leave(room))
         world.proxy.log.clear()
         if kills.total() == killed_before:
             break

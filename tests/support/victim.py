@@ -12,22 +12,25 @@ import pqmatrix
 
 
 class Fuse:
-    """Burns down before each commit that would change the store, and before and after each request."""
+    """Burns down at each write to the store, and before and after each request.
+
+    A transaction is cut just before its commit. A statement that commits by itself is cut just after.
+    """
 
     def __init__(self, length):
-        self._length, self._depth, self._is_dirty = length, 0, False
+        self._length, self._depth, self._changes = length, 0, 0
 
     def burn(self):
         self._length -= 1
         if self._length == -1:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def watch_sql(self, statement):
+    def watch_sql(self, connection, statement):
         verb = statement.split(maxsplit=1)[0].rstrip(";").upper()
+        was_outside = self._depth == 0
         self._depth += {"SAVEPOINT": 1, "BEGIN": 1, "RELEASE": -1, "COMMIT": -1}.get(verb, 0)
-        self._is_dirty |= verb in ("INSERT", "REPLACE", "UPDATE", "DELETE", "COMMIT")
-        if self._is_dirty and self._depth == 0:
-            self._is_dirty = False
+        if verb == "COMMIT" or ((was_outside or self._depth == 0) and connection.total_changes != self._changes):
+            self._changes = connection.total_changes
             self.burn()
 
 
@@ -66,7 +69,7 @@ def main(url, account, store, room_id, phase, fuse_length):
 
     def connect_and_watch(*arguments, **options):
         connection = connect(*arguments, **options)
-        connection.set_trace_callback(fuse.watch_sql)
+        connection.set_trace_callback(lambda statement: fuse.watch_sql(connection, statement))
         return connection
 
     sqlite3.connect = connect_and_watch

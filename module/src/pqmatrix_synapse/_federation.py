@@ -6,6 +6,7 @@ The bodies are those of the client endpoints, as JSON, since that is what Matrix
 import logging
 import re
 from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -51,7 +52,8 @@ class Federation:
         """Fill in the keys of remote devices. Where that fails they stay nil."""
         positions: defaultdict[str, list[int]] = defaultdict(list)
         now = self._api.get_current_time_msec()
-        for position, device in enumerate(request.devices):
+        devices: Sequence[Any] = request.devices
+        for position, device in enumerate(devices):
             user = _USER_ID.fullmatch(device[0])
             server = user[1] if user and _DEVICE_ID.fullmatch(device[1]) else self._api.server_name
             if server == self._api.server_name or self._paused_until.get(server, 0) > now:
@@ -63,7 +65,7 @@ class Federation:
                 positions[server].append(position)
 
         async def ask(server: str) -> None:
-            keys = await self._ask(server, endpoint, [request.devices[position] for position in positions[server]])
+            keys = await self._ask(server, endpoint, [devices[position] for position in positions[server]])
             for position, key in zip(positions[server], keys, strict=False):
                 answer.keys[position] = key or None
 
