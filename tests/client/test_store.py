@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nio
 import pytest
-from unpaddedbase64 import decode_base64
+from unpaddedbase64 import decode_base64, encode_base64
 
 import pqmatrix
 from pqmatrix import StoreError
@@ -195,3 +195,10 @@ async def test_an_import_keeps_the_better_key(world, tmp_path):
 async def test_an_export_uses_current_work_factors(world, tmp_path):
     await (await world.login("alice")).export_keys(str(tmp_path / "keys"), "passphrase")
     assert int.from_bytes(decode_base64((tmp_path / "keys").read_text().splitlines()[1])[33:37]) == 210_000
+
+
+async def test_an_export_with_an_absurd_work_factor_is_refused_at_once(world, tmp_path):
+    payload = encode_base64(b"\1" + b"\xff" * 100)
+    (tmp_path / "keys").write_text(f"-----BEGIN MEGOLM SESSION DATA-----\n{payload}\n-----END MEGOLM SESSION DATA-----")
+    with pytest.raises(nio.EncryptionError, match="the limit is"):
+        await (await world.login("alice")).import_keys(str(tmp_path / "keys"), "passphrase")

@@ -3,20 +3,36 @@
 Each takes real traffic and damages it as the input says, so that the fuzzer gets past the outer checks.
 """
 
+import atexit
 import copy
+import io
 import logging
+import shutil
+import sqlite3
 import sys
+import tempfile
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from unittest.mock import patch
 
+import msgpack
 import msgspec
 import nio
+from synapse.module_api.errors import SynapseError
 from unpaddedbase64 import encode_base64
 
 from pqmatrix._machine import wire
 from pqmatrix._machine.http import RequestFailed, Response
 from pqmatrix._machine.policy import PolicyError
-from pqmatrix._nio import events
+from pqmatrix._nio import events, key_files
+from pqmatrix_synapse._devices import Address
+from pqmatrix_synapse._messages import KeyUpload
+from pqmatrix_synapse._migrate import migrate
+from pqmatrix_synapse._policy import _read as read_policy
+from pqmatrix_synapse._prekey_format import check_upload
+from pqmatrix_synapse._sql import Transaction
+from pqmatrix_synapse._transfer import TransferError, export_tables, import_tables
 from support.actors import Actor, ClassicalActor
 from support.fake_server import FakeServer, copy_database
 from support.world import encryption
@@ -172,14 +188,50 @@ def responses(data):
         bob.run(bob.machine.rekey(ROOM, ignore_unverified=True))
 
 
-TARGETS = {target.__name__: target for target in (sync, payloads, responses)}
+@cache
+def uploads():
+    """A key export, a module export, and a device's keys with an upload of its own."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    key_files.write(str(folder / "keys"), "", 1, [scene().export])
+    module = sqlite3.connect(":memory:", isolation_level=None)
+    migrate(txn := Transaction(module.cursor(), False, 0))
+    txn.run("INSERT INTO pqmatrix_rosters VALUES (x'00', 'a', x'00', 0)")
+    export_tables(txn, tables := io.BytesIO())
+    bob = scene().reset()
+    upload = [
+        scene().server.devices[bob.address].keys,
+        {"serial": 1, "rotating_key": bob.machine.prekeys.rotating.encoded},
+    ]
+    return folder, (folder / "keys").read_bytes(), txn, list(msgpack.Unpacker(io.BytesIO(tables.getvalue()))), upload
+
+
+def files_and_uploads(data):
+    """Key export files, and what the module reads: its own exports, uploaded prekeys and policies."""
+    (folder, keys, txn, tables, upload), stream = uploads(), iter(data)
+    (folder / "damaged").write_bytes(damage(keys, iter([200 + data[0] % 50, *data[1:]])) if data else b"")
+    with suppress(nio.EncryptionError), patch.object(key_files, "_MAX_ROUNDS", 10):
+        key_files.read(str(folder / "damaged"), "")
+    for file in (b"".join(map(msgpack.packb, damage_often(tables, stream))), data):
+        txn.run("DELETE FROM pqmatrix_rosters")
+        with suppress(TransferError, sqlite3.Error):  # The command turns both into a message.
+            import_tables(txn, io.BytesIO(file))
+    device_keys, request = (damage(part, stream) if next(stream, 0) % 2 else part for part in upload)
+    with suppress(SynapseError, msgspec.ValidationError):
+        check_upload(msgspec.convert(request, KeyUpload), Address(*scene().bob.address), device_keys)
+    read_policy({wire.POLICY_FIELD: damage_often({"version": 1, "mode": "required", "min_kem": "ML-KEM-768"}, stream)})
+
+
+TARGETS = {target.__name__: target for target in (sync, payloads, responses, files_and_uploads)}
 
 if __name__ == "__main__":
     import atheris
 
     logging.disable()
     scene()
-    for module in [module for name, module in sys.modules.items() if name.startswith("pqmatrix.")]:
+    for module in [
+        module for name, module in sys.modules.items() if name.startswith(("pqmatrix.", "pqmatrix_synapse."))
+    ]:
         for owner in [module, *(value for value in vars(module).values() if isinstance(value, type))]:
             for function in vars(owner).values():
                 if getattr(function, "__module__", None) == module.__name__ and hasattr(function, "__code__"):

@@ -48,7 +48,7 @@ def import_tables(txn: Transaction, file: BinaryIO) -> Counter[str]:
     """Raises before the caller commits, so a bad file changes nothing."""
     try:
         return _import(txn, msgpack.Unpacker(file))
-    except (ValueError, msgpack.UnpackException) as error:
+    except (ValueError, OverflowError, msgpack.UnpackException) as error:
         raise TransferError(f"The file is damaged: {error}") from error
 
 

@@ -6,6 +6,10 @@ from typing import Any
 
 import nio
 from nio.crypto import key_export
+from unpaddedbase64 import decode_base64
+
+# Ten times what Element uses. A damaged count could otherwise cost a day.
+_MAX_ROUNDS = 5_000_000
 
 
 def write(path: str, passphrase: str, rounds: int, entries: list[dict[str, Any]]) -> None:
@@ -19,6 +23,8 @@ def read(path: str, passphrase: str) -> list[Any]:
         if not (text.startswith(key_export.HEADER) and text.endswith(key_export.FOOTER)):
             raise ValueError(f"it is not enclosed in {key_export.HEADER} and its END line")
         payload = "".join(text.removeprefix(key_export.HEADER).removesuffix(key_export.FOOTER).split())
+        if (rounds := int.from_bytes(decode_base64(payload)[33:37])) > _MAX_ROUNDS:
+            raise ValueError(f"it asks for {rounds:,} rounds of key derivation, and the limit is {_MAX_ROUNDS:,}")
         entries = json.loads(key_export.decrypt(payload, passphrase.encode()))  # type: ignore[arg-type]
         if not isinstance(entries, list):
             raise ValueError("it holds no list of sessions")
