@@ -7,7 +7,13 @@ from support.world import encryption, ok
 @pytest.fixture
 async def room(world):
     alice, sam = await world.login("alice"), await world.login("sam", stock=True)
-    return alice, sam, await world.room(alice, sam)
+    # From version 11, a redaction names its target in its content, so a state event can be one.
+    created = await alice.room_create(
+        room_version="11", preset=nio.RoomPreset.public_chat, initial_state=[encryption()]
+    )
+    await sam.join(created.room_id)
+    await world.sync(alice, sam)
+    return alice, sam, created.room_id
 
 
 def refusal(response):
