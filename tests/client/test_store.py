@@ -197,8 +197,9 @@ async def test_an_export_uses_current_work_factors(world, tmp_path):
     assert int.from_bytes(decode_base64((tmp_path / "keys").read_text().splitlines()[1])[33:37]) == 210_000
 
 
-async def test_an_export_with_an_absurd_work_factor_is_refused_at_once(world, tmp_path):
-    payload = encode_base64(b"\1" + b"\xff" * 100)
+@pytest.mark.parametrize("filling", [b"\xff", b"\0", b""])
+async def test_an_export_with_an_absurd_work_factor_is_refused_at_once(world, tmp_path, filling):
+    payload = encode_base64(b"\1" + filling * 100)
     (tmp_path / "keys").write_text(f"-----BEGIN MEGOLM SESSION DATA-----\n{payload}\n-----END MEGOLM SESSION DATA-----")
-    with pytest.raises(nio.EncryptionError, match="the limit is"):
+    with pytest.raises(nio.EncryptionError, match="rounds of key derivation"):
         await (await world.login("alice")).import_keys(str(tmp_path / "keys"), "passphrase")

@@ -23,8 +23,8 @@ def read(path: str, passphrase: str) -> list[Any]:
         if not (text.startswith(key_export.HEADER) and text.endswith(key_export.FOOTER)):
             raise ValueError(f"it is not enclosed in {key_export.HEADER} and its END line")
         payload = "".join(text.removeprefix(key_export.HEADER).removesuffix(key_export.FOOTER).split())
-        if (rounds := int.from_bytes(decode_base64(payload)[33:37])) > _MAX_ROUNDS:
-            raise ValueError(f"it asks for {rounds:,} rounds of key derivation, and the limit is {_MAX_ROUNDS:,}")
+        if not 1 <= (rounds := int.from_bytes(decode_base64(payload)[33:37])) <= _MAX_ROUNDS:
+            raise ValueError(f"it asks for {rounds:,} rounds of key derivation, not 1 to {_MAX_ROUNDS:,}")
         entries = json.loads(key_export.decrypt(payload, passphrase.encode()))  # type: ignore[arg-type]
         if not isinstance(entries, list):
             raise ValueError("it holds no list of sessions")
