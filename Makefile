@@ -30,12 +30,13 @@ test: setup $(JS)/node_modules
 test-install: setup
 	$(BIN)/pytest -m install
 
-# The module's tests on the oldest Synapse that docs/admin.md names. It fails with newer libraries than these.
+# The module's tests on the oldest Synapse that docs/admin.md names. It needs the libraries of its time.
 OLD := $(CURDIR)/.tools/old-synapse
 test-old-synapse: setup
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python $(OLD)
 	$(UV) pip install --quiet --python $(OLD) --reinstall-package pqmatrix-synapse \
-		'matrix-synapse==1.144.0' 'prometheus-client<0.24' 'twisted<26' psycopg2-binary hiredis 'txredisapi<1.6' ./module
+		'matrix-synapse==1.144.0' 'prometheus-client<0.24' 'twisted<26' 'pyopenssl<26' 'service-identity<25' 'treq<26' \
+		psycopg2-binary hiredis 'txredisapi<1.6' ./module
 	PQMATRIX_SYNAPSE_PYTHON=$(OLD)/bin/python $(BIN)/pytest tests/module
 
 # Needs nightly Rust and cargo-fuzz.

@@ -31,9 +31,10 @@ def test_the_demo_tells_its_story_and_cleans_up(tmp_path):
 
 def test_locust_users_read_what_they_are_sent():
     require(find_postgres(), "PostgreSQL")
-    output = loadtest("run", "--users", "7", "--seconds", "8")
+    output = loadtest("run", "--users", "7", "--messages", "3")
     assert "on PostgreSQL" in output
-    assert re.search(r"[1-9]\d* read post-quantum, 0 unreadable", output)
+    # A room of five and a room of two.
+    assert "21 sent, 66 read post-quantum, 0 unreadable" in output
 
 
 async def test_the_example_bot_answers(world):

@@ -22,7 +22,7 @@ def main() -> None:
     commands.add_parser("demo", help="three clients talk; shows labels, what the server stored, and the bytes")
     run = commands.add_parser("run", help="a locust run whose users do the real cryptography")
     run.add_argument("--users", type=_positive, default=20, help="default: %(default)s")
-    run.add_argument("--seconds", type=_positive, default=30, help="default: %(default)s")
+    run.add_argument("--messages", type=_positive, default=20, help="for each user; default: %(default)s")
     arguments = parser.parse_args()
     # Unwind, so that the servers stop and their folders go.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
@@ -30,7 +30,7 @@ def main() -> None:
         if arguments.command == "demo":
             asyncio.run(run_demo())
         else:
-            sys.exit(run_load(arguments.users, arguments.seconds))
+            sys.exit(run_load(arguments.users, arguments.messages))
     except (DemoError, ServerError) as error:
         sys.exit(f"pqmatrix-loadtest: {error}")
     except KeyboardInterrupt:

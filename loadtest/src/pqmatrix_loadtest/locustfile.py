@@ -7,8 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
+import gevent
 from locust import FastHttpUser, between, events, task
 from locust.env import Environment
+from locust.exception import StopUser
 
 from pqmatrix import Protection, Settings, Unreadable
 from pqmatrix._machine.http import Flow, Response, call, client_path
@@ -29,6 +31,7 @@ totals: Counter[str] = Counter()
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--accounts", required=True, help="a JSON list of [user id, device id, access token]")
+    parser.add_argument("--messages", type=int, default=20, help="how many each user sends")
 
 
 def load_accounts(environment: Environment) -> None:
@@ -39,7 +42,7 @@ def load_accounts(environment: Environment) -> None:
 
 def report(environment: Environment) -> None:
     print(", ".join(f"{totals[name]} {name}" for name in ("sent", "read post-quantum", "unreadable")))
-    if totals["unreadable"] or not totals["read post-quantum"]:
+    if totals["unreadable"] or totals["finished"] < totals["accounts"]:
         environment.process_exit_code = 1
 
 
@@ -54,7 +57,8 @@ class MatrixUser(FastHttpUser):
     def on_start(self) -> None:
         self.account = accounts.pop()
         self.machine = Machine.open(None, self.account.user_id, self.account.device_id, "", Settings())
-        self.rooms: set[str] = set()
+        self.room_id: str | None = None
+        self.sent = 0
         self.since: str | None = None
         self.sync()
         lobby.append(self.account.user_id)
@@ -68,13 +72,28 @@ class MatrixUser(FastHttpUser):
 
     @task
     def talk(self) -> None:
+        """Send this user's messages, then read until everyone has finished."""
+        everyone_has_sent = totals["sent"] == totals["accounts"] * self.environment.parsed_options.messages
         self.sync()
-        for room_id in self.rooms:
+        if everyone_has_sent:
+            totals["finished"] += 1
+            if totals["finished"] == totals["accounts"]:
+                gevent.spawn(self.environment.runner.quit)
+            raise StopUser
+        if self.room_id and self.sent < self.environment.parsed_options.messages:
             message = {"msgtype": "m.text", "body": "about six words in each message"}
-            kind, content = self.drive(self.machine.encrypt(room_id, "m.room.message", message, ignore_unverified=True))
-            self.drive(
-                call("PUT", client_path("rooms", room_id, "send", kind, secrets.token_hex(8)), content, dict[str, Any])
+            kind, content = self.drive(
+                self.machine.encrypt(self.room_id, "m.room.message", message, ignore_unverified=True)
             )
+            self.drive(
+                call(
+                    "PUT",
+                    client_path("rooms", self.room_id, "send", kind, secrets.token_hex(8)),
+                    content,
+                    dict[str, Any],
+                )
+            )
+            self.sent += 1
             totals["sent"] += 1
 
     def sync(self) -> None:
@@ -85,7 +104,7 @@ class MatrixUser(FastHttpUser):
         machine.sync.apply(body, self.since, is_filtered=False)
         self.drive(machine.fetch_ciphertexts())
         for room_id, room in (dig(body, "rooms", "join") or {}).items():
-            self.rooms.add(room_id)
+            self.room_id = room_id
             for event in room["timeline"]["events"]:
                 if event["type"] == "m.room.encrypted" and event["sender"] != self.account.user_id:
                     result = machine.timeline.decrypt(room_id, event)

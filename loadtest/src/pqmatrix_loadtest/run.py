@@ -10,7 +10,7 @@ from .homeserver import Homeserver
 from .postgres import Postgres, find_postgres
 
 
-def run_load(users: int, seconds: int) -> int:
+def run_load(users: int, messages: int) -> int:
     """Returns locust's exit code, which is 1 if a request failed or a message was unreadable."""
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres()) if find_postgres() else None
@@ -26,7 +26,9 @@ def run_load(users: int, seconds: int) -> int:
             "accounts": accounts,
             "users": users,
             "spawn-rate": 10,
-            "run-time": seconds,
+            "messages": messages,
+            # Only a run that is stuck gets this far.
+            "run-time": 120 + users * messages,
             "stop-timeout": 30,
         }
         locust = [
