@@ -4,7 +4,7 @@ BIN := .venv/bin
 JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 
-.PHONY: setup demo test test-install test-old-synapse fuzz lint load clean
+.PHONY: setup demo test test-kill test-install test-old-synapse fuzz lint load clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -25,6 +25,9 @@ $(JS)/node_modules: $(JS)/package-lock.json
 test: setup $(JS)/node_modules
 	cargo test $(CARGO) --release --locked
 	$(BIN)/pytest
+
+test-kill: setup
+	$(BIN)/pytest -m kill
 
 # Builds the committed tree twice more, outside the checkout.
 test-install: setup

@@ -17,6 +17,7 @@ PROCESSES.set_forkserver_preload(["pqmatrix", "pytest", "encodings.idna"])
 
 
 @both_routes
+@pytest.mark.kill
 @pytest.mark.timeout(900)
 async def test_nothing_is_lost(world):
     speaker, listener = await world.people("speaker", "listener")
