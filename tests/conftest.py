@@ -1,11 +1,29 @@
 """Synapse takes seconds to start, so tests share servers and keep apart by using new users."""
 
+import os
+from pathlib import Path
+
 import pytest
 
+from pqmatrix import _oqs
 from pqmatrix_loadtest.homeserver import Homeserver
 from pqmatrix_loadtest.postgres import Postgres, find_postgres
 from support.services import require
 from support.world import World
+
+# Set in the environment, so that the programs that tests start find the same library.
+LIBOQS = Path(__file__).parents[1] / ".tools" / "liboqs"
+if LIBOQS.is_dir():
+    os.environ.setdefault("OQS_INSTALL_PATH", str(LIBOQS))
+
+
+@pytest.fixture(scope="session")
+def liboqs():
+    """The `oqs` module. tests/liboqs/build.sh builds its library."""
+    try:
+        return _oqs.load()
+    except _oqs.Unavailable as cause:
+        require(False, f"liboqs ({cause})")
 
 
 @pytest.fixture(scope="session")
