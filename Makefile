@@ -22,7 +22,11 @@ load: setup
 $(JS)/node_modules: $(JS)/package-lock.json
 	if command -v npm >/dev/null; then npm ci --prefix $(JS) --no-audit --no-fund; fi
 
-test: setup $(JS)/node_modules
+# The KEMs beyond ML-KEM. Without cmake their tests skip.
+.tools/liboqs: tests/liboqs/build.sh
+	if command -v cmake >/dev/null; then tests/liboqs/build.sh $(CURDIR)/$@; fi
+
+test: setup $(JS)/node_modules .tools/liboqs
 	cargo test $(CARGO) --release --locked
 	$(BIN)/pytest
 

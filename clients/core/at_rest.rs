@@ -22,6 +22,7 @@ use crate::error::{Error, Result};
 use crate::megolm::RoomKey;
 use crate::prekey::PrekeySecret;
 use crate::symmetric::{Secret, label, random};
+use crate::vault::VaultWriter;
 
 const MALFORMED: Error = Error::Malformed("stored secret");
 
@@ -41,7 +42,8 @@ stored!(
     Epoch => "store-epoch",
     GroupSessionPickle => "store-outbound",
     PrekeySecret => "store-prekey",
-    SessionPickle => "store-olm"
+    SessionPickle => "store-olm",
+    VaultWriter => "store-vault"
 );
 
 /// A buffer that wipes each allocation that it outgrows.

@@ -3,10 +3,10 @@
 //! ```text
 //! pq_identity = version || x25519[32] || H("ml-dsa-65", ML-DSA-65 public key)[32]
 //! descriptor  = var(user id) || var(device id) || ed25519[32] || curve25519[32] || pq_identity
-//! digest      = H("device", descriptor)[..8]
+//! fingerprint = H("device", descriptor)
+//! digest      = fingerprint[..8]
 //! ```
 
-use aws_lc_rs::signature::{KeyPair, ML_DSA_65_SIGNING, PqdsaKeyPair};
 use serde::{Deserialize, Serialize};
 use vodozemac::olm::Account;
 use vodozemac::{Curve25519PublicKey, Ed25519PublicKey, Ed25519Signature};
@@ -14,6 +14,7 @@ use vodozemac::{Curve25519PublicKey, Ed25519PublicKey, Ed25519Signature};
 use crate::curve::{CurvePublic, CurveSecret};
 use crate::encoding::{Reader, VERSION, var};
 use crate::error::{Error, Result};
+use crate::signing::{self, SigningKey};
 use crate::symmetric::{Secret, hash, label, truncate};
 
 /// A short name for a device in rosters and message headers.
@@ -35,6 +36,7 @@ pub struct Device<'a> {
     /// The field that pqmatrix adds to the device keys.
     pub pq_identity: &'a [u8],
     pub(crate) x25519: CurvePublic,
+    pub(crate) ml_dsa_hash: [u8; 32],
 }
 
 impl<'a> Device<'a> {
@@ -62,14 +64,19 @@ impl<'a> Device<'a> {
         let mut reader = Reader::new(pq_identity, "post-quantum identity");
         reader.version()?;
         let x25519 = reader.array()?;
-        let _ml_dsa_hash: [u8; 32] = reader.array()?;
+        let ml_dsa_hash = reader.array()?;
         reader.finish()?;
-        Ok(Self { descriptor, user_id, device_id, ed25519, curve25519, pq_identity, x25519 })
+        Ok(Self { descriptor, user_id, device_id, ed25519, curve25519, pq_identity, x25519, ml_dsa_hash })
     }
 
     /// The device's short name.
     pub fn digest(&self) -> Digest {
-        truncate(&hash("device", &[self.descriptor]))
+        truncate(&self.fingerprint())
+    }
+
+    /// Covers both names and all four identity keys.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        hash("device", &[self.descriptor])
     }
 
     pub(crate) fn verify(&self, purpose: &'static str, body: &[u8], signature: &[u8]) -> Result<()> {
@@ -82,7 +89,7 @@ impl<'a> Device<'a> {
         account.sign(self.signed_bytes(purpose, body)).to_bytes()
     }
 
-    fn signed_bytes(&self, purpose: &str, body: &[u8]) -> Vec<u8> {
+    pub(crate) fn signed_bytes(&self, purpose: &str, body: &[u8]) -> Vec<u8> {
         [&label(purpose), self.descriptor, body].concat()
     }
 }
@@ -94,15 +101,14 @@ pub struct Identity {
     /// Lets a peer check the descriptor after the server has forgotten this device.
     pub(crate) self_signature: Vec<u8>,
     pub(crate) x25519: Secret,
-    ml_dsa_seed: Secret,
+    pub(crate) ml_dsa_seed: Secret,
 }
 
 impl Identity {
     /// Makes the post-quantum identity that goes with an Olm account.
     pub fn generate(account: &Account, user_id: &str, device_id: &str) -> Result<Self> {
         let (x25519, ml_dsa_seed) = (Secret::random()?, Secret::random()?);
-        let ml_dsa = PqdsaKeyPair::from_seed(&ML_DSA_65_SIGNING, ml_dsa_seed.expose())?;
-        let ml_dsa_hash = hash("ml-dsa-65", &[ml_dsa.public_key().as_ref()]);
+        let ml_dsa_hash = signing::key_hash(SigningKey::new(&ml_dsa_seed)?.public());
         let pq_identity = [&[VERSION][..], &CurveSecret::new(&x25519)?.public()?, &ml_dsa_hash].concat();
         let descriptor = Device::describe(
             user_id,

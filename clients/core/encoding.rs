@@ -54,6 +54,10 @@ impl<'a> Reader<'a> {
         str::from_utf8(self.var()?).map_err(|_| Error::Malformed(self.format))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
     pub(crate) fn rest(self) -> &'a [u8] {
         self.rest
     }

@@ -1,20 +1,24 @@
 //! The layout of a pairwise message.
 //!
 //! ```text
-//! header  = version || flags || channel id[16] || sender digest[8] || u32(PQ step) || [handshake]
+//! header  = version || flags || channel id[16] || sender digest[8] || u32(PQ step)
+//!           || [0x01: handshake] || [0x02: endorsement] || [0x04: var(KEM ciphertext)] || [0x08: var(offer)]
 //! message = header || nonce[12] || AES-256-GCM(Olm message)
 //! ```
-//!
-//! Flag 0x01 says that a handshake follows. 0x02 and the step are reserved for a PQ ratchet, 0x04 for
-//! ML-DSA authentication; a message that uses them is refused.
+
+use serde::{Deserialize, Serialize};
 
 use crate::device::Digest;
-use crate::encoding::{Reader, VERSION};
+use crate::encoding::{Reader, VERSION, var};
 use crate::error::{Error, Result};
+use crate::pq_ratchet::Step;
 use crate::pqxdh::Handshake;
+use crate::signing::Endorsement;
 
-const HAS_HANDSHAKE: u8 = 0x01;
-const FIRST_STEP: u32 = 0;
+const HANDSHAKE: u8 = 0x01;
+const ENDORSEMENT: u8 = 0x02;
+const CIPHERTEXT: u8 = 0x04;
+const OFFER: u8 = 0x08;
 
 /// The start of a handshake's transcript hash.
 pub type ChannelId = [u8; 16];
@@ -27,6 +31,10 @@ pub struct Envelope<'a> {
     pub sender: Digest,
     /// Present in a channel's first message.
     pub handshake: Option<Handshake<'a>>,
+    /// The initiator's ML-DSA signature of that handshake.
+    pub endorsement: Option<Endorsement<'a>>,
+    /// Where the sender's PQ ratchet stands.
+    pub step: Step<&'a [u8]>,
     pub(crate) header: &'a [u8],
     pub(crate) ciphertext: &'a [u8],
 }
@@ -37,22 +45,51 @@ impl<'a> Envelope<'a> {
         let mut reader = Reader::new(bytes, "pairwise message");
         reader.version()?;
         let flags = reader.byte()?;
-        if flags & !HAS_HANDSHAKE != 0 {
+        let has = |flag: u8| flags & flag != 0;
+        if has(!(HANDSHAKE | ENDORSEMENT | CIPHERTEXT | OFFER)) || (has(ENDORSEMENT) && !has(HANDSHAKE)) {
             return Err(Error::Unsupported { what: "flags", value: flags.into() });
         }
         let (channel_id, sender) = (reader.array()?, reader.array()?);
-        let step = u32::from_be_bytes(reader.array()?);
-        if step != FIRST_STEP {
-            return Err(Error::Unsupported { what: "PQ step", value: step });
-        }
-        let handshake = (flags == HAS_HANDSHAKE).then(|| Handshake::read(&mut reader)).transpose()?;
+        let number = u32::from_be_bytes(reader.array()?);
+        let handshake = has(HANDSHAKE).then(|| Handshake::read(&mut reader)).transpose()?;
+        let endorsement = has(ENDORSEMENT).then(|| Endorsement::read(&mut reader)).transpose()?;
+        let step = Step {
+            number,
+            ciphertext: has(CIPHERTEXT).then(|| reader.var()).transpose()?,
+            offer: has(OFFER).then(|| reader.var()).transpose()?,
+        };
         let (header, ciphertext) = bytes.split_at(bytes.len() - reader.rest().len());
-        Ok(Self { channel_id, sender, handshake, header, ciphertext })
+        Ok(Self { channel_id, sender, handshake, endorsement, step, header, ciphertext })
     }
 }
 
-pub(crate) fn header(channel_id: &ChannelId, sender: &Digest, handshake: Option<&[u8]>) -> Vec<u8> {
-    let flags = if handshake.is_some() { HAS_HANDSHAKE } else { 0 };
-    [&[VERSION, flags][..], channel_id, sender, &FIRST_STEP.to_be_bytes(), handshake.unwrap_or_default()]
-        .concat()
+/// What only a channel's first message carries.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Opening {
+    pub(crate) handshake: Option<Vec<u8>>,
+    pub(crate) endorsement: Option<Vec<u8>>,
+}
+
+impl Opening {
+    pub(crate) fn length(&self) -> usize {
+        self.handshake.iter().chain(&self.endorsement).map(Vec::len).sum()
+    }
+}
+
+pub(crate) fn header(
+    id: &ChannelId,
+    sender: &Digest,
+    opening: Opening,
+    step: Step<Vec<u8>>,
+) -> Result<Vec<u8>> {
+    let parts = [
+        (HANDSHAKE, opening.handshake),
+        (ENDORSEMENT, opening.endorsement),
+        (CIPHERTEXT, step.ciphertext.as_deref().map(var).transpose()?),
+        (OFFER, step.offer.as_deref().map(var).transpose()?),
+    ];
+    let flags = parts.iter().filter(|(_, part)| part.is_some()).map(|(flag, _)| flag).sum();
+    let mut header = [&[VERSION, flags][..], id, sender, &step.number.to_be_bytes()].concat();
+    parts.into_iter().filter_map(|(_, part)| part).for_each(|part| header.extend(part));
+    Ok(header)
 }

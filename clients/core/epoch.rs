@@ -111,7 +111,7 @@ impl Epoch {
         let kem = prekey.suite.kem();
         let mut reader = Reader::new(wrap.rest, "wrapped PSK");
         let ciphertext = reader.take(kem.ciphertext_length())?;
-        let key_pair = kem.expand(&prekey.kem_seed)?;
+        let key_pair = kem.expand(&prekey.kem)?;
         let shared = kem.decapsulate(&key_pair, ciphertext)?;
         let psk = wrap_key(id, holder, &prekey.body(&key_pair.public), ciphertext, &shared)?
             .decrypt_once(reader.rest(), "wrapped PSK")?;

@@ -29,6 +29,14 @@ pub enum Error {
     /// An authentic message that our ratchet cannot follow, as after a restored backup.
     #[error("the ratchets are out of step")]
     OutOfStep,
+    /// A message under a PQ step that we do not have. Nothing in it is authenticated.
+    #[error("PQ step {wanted} is unknown; the channel is at step {current}")]
+    UnknownStep {
+        /// Our latest step.
+        current: u32,
+        /// The step that the message names.
+        wanted: u32,
+    },
     /// A Megolm message from before the key that we hold.
     #[error("the key starts at index {first_known}, the message has index {wanted}")]
     UnknownIndex {

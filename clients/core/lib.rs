@@ -13,11 +13,14 @@ pub mod epoch;
 pub mod error;
 pub mod kem;
 pub mod megolm;
+pub mod pq_ratchet;
 pub mod pqxdh;
 pub mod prekey;
 #[cfg(feature = "python")]
 mod python;
 mod ratchet;
+pub mod signing;
 mod symmetric;
 #[cfg(test)]
 mod tests;
+pub mod vault;

@@ -104,7 +104,7 @@ pub(crate) fn respond(our: &Identity, prekey: &PrekeySecret, handshake: &Handsha
         return Err(Error::Unauthentic("handshake"));
     }
     let kem = prekey.suite.kem();
-    let key_pair = kem.expand(&prekey.kem_seed)?;
+    let key_pair = kem.expand(&prekey.kem)?;
     let prekey_curve = CurveSecret::new(&prekey.x25519)?;
     let secrets = [
         prekey_curve.agree(&handshake.initiator.x25519)?,

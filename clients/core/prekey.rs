@@ -12,7 +12,7 @@ use crate::curve::{self, CurvePublic, CurveSecret};
 use crate::device::Device;
 use crate::encoding::{Reader, VERSION};
 use crate::error::{Error, Result};
-use crate::kem::{Seed, Suite};
+use crate::kem::{KemSecret, Suite};
 use crate::symmetric::{Secret, random};
 
 /// A random name for a prekey.
@@ -93,7 +93,7 @@ pub struct PrekeySecret {
     pub(crate) suite: Suite,
     x25519_public: CurvePublic,
     pub(crate) x25519: Secret,
-    pub(crate) kem_seed: Seed,
+    pub(crate) kem: KemSecret,
 }
 
 impl PrekeySecret {
@@ -107,9 +107,9 @@ impl PrekeySecret {
     ) -> Result<(Self, Vec<u8>)> {
         let x25519 = Secret::random()?;
         let x25519_public = CurveSecret::new(&x25519)?.public()?;
-        let secret =
-            Self { kind, id: random()?, created, suite, x25519_public, x25519, kem_seed: Seed::random()? };
-        let mut prekey = secret.body(&suite.kem().expand(&secret.kem_seed)?.public);
+        let (kem, key_pair) = suite.kem().generate()?;
+        let secret = Self { kind, id: random()?, created, suite, x25519_public, x25519, kem };
+        let mut prekey = secret.body(&key_pair.public);
         prekey.extend(owner.sign(account, "prekey", &prekey));
         Ok((secret, prekey))
     }

@@ -109,10 +109,11 @@ async def test_emoji_verification(world, element, element_starts):
     await element.do("requestVerification", *alice.account[:2], meanwhile=alice)
     if not element_starts:
         ok(await alice.start_key_verification(alice.device_of(element)))
-    names = await element.do("emoji", element_starts, meanwhile=alice)
+    symbols = await element.do("emoji", element_starts, meanwhile=alice)
     [sas] = alice.key_verifications.values()
     await until(lambda: sas.established_sas, alice)
-    assert [name.lower() for _, name in sas.get_emoji()] == [name.replace("spanner", "wrench") for name in names]
+    # People compare pictures: their names differ between clients.
+    assert [symbol[0] for symbol, _ in sas.get_emoji()] == [symbol[0] for symbol in symbols]
     ok(await alice.confirm_short_auth_string(sas.transaction_id))
     assert await element.do("confirm", *alice.account[:2], meanwhile=alice)
     await until(lambda: alice.device_of(element).verified, alice)

@@ -6,7 +6,7 @@ use aws_lc_rs::kem::{self, Algorithm, AlgorithmIdentifier, DecapsulationKey, Enc
 use aws_lc_sys as sys;
 use zeroize::Zeroizing;
 
-use super::{Kem, KeyPair, Seed};
+use super::{Kem, KemSecret, KeyPair};
 use crate::error::{Error, Result};
 use crate::symmetric::Secret;
 
@@ -45,11 +45,18 @@ impl Kem for MlKem {
         self.ciphertext_length
     }
 
+    fn generate(&self) -> Result<(KemSecret, KeyPair)> {
+        let secret = KemSecret::Seed(Secret::random()?, Secret::random()?);
+        let key_pair = self.expand(&secret)?;
+        Ok((secret, key_pair))
+    }
+
     /// aws-lc-rs has no safe way to make a key from a seed, so this is the crate's only `unsafe`.
     #[allow(unsafe_code)]
-    fn expand(&self, seed: &Seed) -> Result<KeyPair> {
+    fn expand(&self, secret: &KemSecret) -> Result<KeyPair> {
+        let KemSecret::Seed(d, z) = secret else { return Err(Error::Malformed("KEM secret key")) };
         aws_lc_rs::init();
-        let seed = Zeroizing::new([seed.0.expose().as_slice(), seed.1.expose()].concat());
+        let seed = Zeroizing::new([d.expose().as_slice(), z.expose()].concat());
         let mut public = vec![0; self.public_key_length];
         let mut secret = Zeroizing::new(vec![0; self.secret_key_length]);
         let (mut seed_length, mut public_length, mut secret_length) =

@@ -1,61 +1,77 @@
-//! One interface to every KEM. A secret key is a 64-byte seed.
+//! One interface to every KEM: ML-KEM is built in, and other families come from a provider.
 
 mod ml_kem;
+mod provided;
 
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use self::provided::Provided;
+pub use self::provided::{Provider, set_provider};
 use crate::error::{Error, Result};
 use crate::symmetric::Secret;
 
 pub(crate) trait Kem: Sync {
     fn public_key_length(&self) -> usize;
     fn ciphertext_length(&self) -> usize;
-    fn expand(&self, seed: &Seed) -> Result<KeyPair>;
+    fn generate(&self) -> Result<(KemSecret, KeyPair)>;
+    fn expand(&self, secret: &KemSecret) -> Result<KeyPair>;
     fn encapsulate(&self, public_key: &[u8]) -> Result<(Vec<u8>, Secret)>;
     fn decapsulate(&self, key_pair: &KeyPair, ciphertext: &[u8]) -> Result<Secret>;
 }
 
-/// FIPS 203's `d` and `z`.
+/// A secret key as it is stored.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Seed(Secret, Secret);
-
-impl Seed {
-    pub(crate) fn random() -> Result<Self> {
-        Ok(Self(Secret::random()?, Secret::random()?))
-    }
+#[serde(rename_all = "snake_case")]
+pub(crate) enum KemSecret {
+    /// FIPS 203's `d` and `z`.
+    Seed(Secret, Secret),
+    Pair(KeyPair),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct KeyPair {
     pub(crate) public: Vec<u8>,
+    #[serde(with = "provided::secret_bytes")]
     secret: Zeroizing<Vec<u8>>,
 }
 
+/// Suite 1 comes first.
+static KEMS: [&dyn Kem; 9] = [
+    &ml_kem::ML_KEM_512,
+    &ml_kem::ML_KEM_768,
+    &ml_kem::ML_KEM_1024,
+    &Provided::new("FrodoKEM-976-AES", 15_632, 15_744),
+    &Provided::new("HQC-3", 4_514, 8_978),
+    &Provided::new("HQC-5", 7_237, 14_421),
+    &Provided::new("BIKE-L3", 3_083, 3_115),
+    &Provided::new("BIKE-L5", 5_122, 5_154),
+    &Provided::new("sntrup761", 1_158, 1_039),
+];
+
 /// The KEM that a key or ciphertext belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "u8", into = "u8")]
-pub enum Suite {
-    /// NIST category 1.
-    MlKem512 = 1,
-    /// NIST category 3.
-    MlKem768 = 2,
-    /// NIST category 5.
-    MlKem1024 = 3,
+pub struct Suite {
+    id: u8,
+    kem: &'static dyn Kem,
 }
 
 impl Suite {
     pub(crate) fn kem(self) -> &'static dyn Kem {
-        match self {
-            Self::MlKem512 => &ml_kem::ML_KEM_512,
-            Self::MlKem768 => &ml_kem::ML_KEM_768,
-            Self::MlKem1024 => &ml_kem::ML_KEM_1024,
-        }
+        self.kem
+    }
+}
+
+impl PartialEq for Suite {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
     }
 }
 
 impl From<Suite> for u8 {
     fn from(suite: Suite) -> Self {
-        suite as u8
+        suite.id
     }
 }
 
@@ -63,9 +79,7 @@ impl TryFrom<u8> for Suite {
     type Error = Error;
 
     fn try_from(id: u8) -> Result<Self> {
-        [Self::MlKem512, Self::MlKem768, Self::MlKem1024]
-            .into_iter()
-            .find(|suite| *suite as u8 == id)
-            .ok_or(Error::Unsupported { what: "suite", value: id.into() })
+        let kem = usize::from(id).checked_sub(1).and_then(|index| KEMS.get(index));
+        Ok(Self { id, kem: *kem.ok_or(Error::Unsupported { what: "suite", value: id.into() })? })
     }
 }

@@ -17,9 +17,11 @@ fn signing_key(text: &str) -> Result<Ed25519PublicKey> {
 }
 
 #[pyclass(frozen, get_all, module = "pqmatrix._core")]
+#[derive(Clone)]
 pub(super) struct Descriptor {
     encoded: Vec<u8>,
     digest: Digest,
+    fingerprint: [u8; 32],
     user_id: String,
     device_id: String,
     ed25519: String,
@@ -32,6 +34,7 @@ impl From<Device<'_>> for Descriptor {
         Self {
             encoded: device.descriptor.to_vec(),
             digest: device.digest(),
+            fingerprint: device.fingerprint(),
             user_id: device.user_id.into(),
             device_id: device.device_id.into(),
             ed25519: base64_encode(device.ed25519),

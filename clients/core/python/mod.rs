@@ -5,8 +5,11 @@
 
 mod classical;
 mod devices;
+mod kem;
 mod pairwise;
 mod rooms;
+mod signing;
+mod vault;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -22,6 +25,7 @@ create_exception!(pqmatrix._core, CryptoError, PyValueError);
 create_exception!(pqmatrix._core, DuplicateError, CryptoError);
 create_exception!(pqmatrix._core, OutOfStepError, CryptoError);
 create_exception!(pqmatrix._core, UnknownIndexError, CryptoError);
+create_exception!(pqmatrix._core, UnknownStepError, CryptoError);
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -30,6 +34,7 @@ impl From<Error> for PyErr {
             Error::Duplicate => DuplicateError::new_err(message),
             Error::OutOfStep => OutOfStepError::new_err(message),
             Error::UnknownIndex { .. } => UnknownIndexError::new_err(message),
+            Error::UnknownStep { .. } => UnknownStepError::new_err(message),
             _ => CryptoError::new_err(message),
         }
     }
@@ -91,9 +96,15 @@ mod _core {
     #[pymodule_export]
     use super::devices::{Descriptor, PrekeyInfo, verify_prekeys, verify_signatures};
     #[pymodule_export]
-    use super::pairwise::inspect_message;
+    use super::kem::{KemSecret, kem_decapsulate, kem_encapsulate, kem_generate, set_kem_provider};
+    #[pymodule_export]
+    use super::pairwise::{MessageInfo, inspect_message};
     #[pymodule_export]
     use super::rooms::{StoredKey, megolm_index, sealed_session_id, wrap_prekey_id};
     #[pymodule_export]
-    use super::{CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError};
+    use super::signing::{check_signer, verify_attestations, verify_event};
+    #[pymodule_export]
+    use super::vault::Vault;
+    #[pymodule_export]
+    use super::{CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError, UnknownStepError};
 }

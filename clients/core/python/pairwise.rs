@@ -8,51 +8,76 @@ use crate::channel::Channel;
 use crate::device::{Device, Digest};
 use crate::envelope::{ChannelId, Envelope};
 use crate::error::Result;
+use crate::pq_ratchet::Cadence;
 use crate::prekey::{KeyId, Prekey, PrekeySecret};
 
-type HandshakeInfo = (Descriptor, KeyId);
+#[pyclass(frozen, get_all, module = "pqmatrix._core")]
+pub(super) struct MessageInfo {
+    channel_id: ChannelId,
+    sender: Digest,
+    takes_step: bool,
+    handshake: Option<(Descriptor, KeyId)>,
+    signing_key: Option<Vec<u8>>,
+}
 
 #[pyfunction]
-pub(super) fn inspect_message(message: &[u8]) -> Result<(ChannelId, Digest, Option<HandshakeInfo>)> {
-    let Envelope { channel_id, sender, handshake, .. } = Envelope::decode(message)?;
-    Ok((channel_id, sender, handshake.map(|handshake| (handshake.initiator.into(), handshake.prekey_id))))
+pub(super) fn inspect_message(message: &[u8]) -> Result<MessageInfo> {
+    let Envelope { channel_id, sender, handshake, endorsement, step, .. } = Envelope::decode(message)?;
+    Ok(MessageInfo {
+        channel_id,
+        sender,
+        takes_step: step.ciphertext.is_some(),
+        handshake: handshake.map(|handshake| (handshake.initiator.into(), handshake.prekey_id)),
+        signing_key: endorsement.map(|endorsement| endorsement.key.to_vec()),
+    })
 }
 
 #[pymethods]
 impl Keyring {
-    fn initiate(&self, py: Python, verified_prekeys: Vec<(Bytes, Bytes)>) -> Vec<Option<(ChannelId, Blob)>> {
+    fn initiate(
+        &self,
+        py: Python,
+        verified_prekeys: Vec<(Bytes, Bytes)>,
+        authenticated: bool,
+        now: u64,
+    ) -> Vec<Option<(ChannelId, Blob)>> {
         let initiate = |(owner, prekey): &(Bytes, Bytes)| -> Result<_> {
-            let channel = Channel::initiate(
-                &self.0.identity,
-                &Device::decode(owner)?,
-                &Prekey::already_verified(prekey)?,
-            )?;
+            let (owner, prekey) = (Device::decode(owner)?, Prekey::already_verified(prekey)?);
+            let channel = Channel::initiate(&self.0.identity, &owner, &prekey, authenticated, now)?;
             Ok((channel.id(), self.0.save(&channel)?))
         };
         py.detach(|| verified_prekeys.iter().map(|item| initiate(item).ok()).collect())
     }
 
-    fn accept(&self, py: Python, prekey: &[u8], message: &[u8]) -> Result<(Blob, Vec<u8>)> {
+    fn accept(&self, py: Python, prekey: &[u8], message: &[u8], now: u64) -> Result<(Blob, Vec<u8>)> {
         py.detach(|| {
             let prekey: PrekeySecret = self.0.load(prekey)?;
             let (channel, plaintext) =
-                Channel::accept(&self.0.identity, &prekey, &Envelope::decode(message)?)?;
+                Channel::accept(&self.0.identity, &prekey, &Envelope::decode(message)?, now)?;
             Ok((self.0.save(&channel)?, plaintext))
         })
     }
 
-    fn encrypt(&self, py: Python, messages: Vec<(Bytes, Bytes)>) -> Vec<Option<(Blob, Vec<u8>)>> {
+    fn encrypt(
+        &self,
+        py: Python,
+        messages: Vec<(Bytes, Bytes)>,
+        now: u64,
+        ratchet_messages: u64,
+        ratchet_period: u64,
+    ) -> Vec<Option<(Blob, Vec<u8>)>> {
+        let cadence = Cadence { messages: ratchet_messages, period: ratchet_period };
         let encrypt = |(channel, plaintext): &(Bytes, Bytes)| -> Result<_> {
-            let (channel, message) = self.0.load::<Channel>(channel)?.encrypt(plaintext)?;
+            let (channel, message) = self.0.load::<Channel>(channel)?.encrypt(plaintext, cadence, now)?;
             Ok((self.0.save(&channel)?, message))
         };
         py.detach(|| messages.iter().map(|item| encrypt(item).ok()).collect())
     }
 
-    fn decrypt(&self, py: Python, channel: &[u8], message: &[u8]) -> Result<(Blob, Vec<u8>)> {
+    fn decrypt(&self, py: Python, channel: &[u8], message: &[u8], now: u64) -> Result<(Blob, Vec<u8>)> {
         py.detach(|| {
             let (channel, plaintext) =
-                self.0.load::<Channel>(channel)?.decrypt(&Envelope::decode(message)?)?;
+                self.0.load::<Channel>(channel)?.decrypt(&Envelope::decode(message)?, now)?;
             Ok((self.0.save(&channel)?, plaintext))
         })
     }

@@ -9,13 +9,17 @@ use pqmatrix_core::channel::Channel;
 use pqmatrix_core::device::{Device, Identity};
 use pqmatrix_core::envelope::Envelope;
 use pqmatrix_core::epoch::{Epoch, SealedKey, Wrap};
-use pqmatrix_core::kem::Suite;
 use pqmatrix_core::megolm::{self, RoomKey};
+use pqmatrix_core::pq_ratchet::Cadence;
+use pqmatrix_core::signing::verify_attestation;
+use pqmatrix_core::vault::Vault;
 use pqmatrix_core::prekey::{Kind, Prekey, PrekeySecret};
 use pqmatrix_core::{classical, error::Result};
 use vodozemac::base64_encode;
 use vodozemac::megolm::GroupSession;
 use vodozemac::olm::{Account, Session, SessionConfig};
+
+const EVERY_TURN: Cadence = Cadence { messages: 1, period: 1 };
 
 struct Fixture {
     keyring: Keyring,
@@ -23,6 +27,8 @@ struct Fixture {
     epoch: Epoch,
     room_key: RoomKey,
     olm: [Session; 2],
+    vault: Vault,
+    initiator: Vec<u8>,
     valid: Vec<Vec<u8>>,
 }
 
@@ -32,9 +38,11 @@ fn fixture() -> Result<Fixture> {
     let mut account = Account::new();
     let keyring = Keyring::new(Identity::generate(&account, "@a:b", "D")?)?;
     let me = keyring.identity.device()?;
-    let (secret, public) = PrekeySecret::generate(&account, &me, Kind::Rotating, Suite::MlKem512, 1)?;
+    let (secret, public) = PrekeySecret::generate(&account, &me, Kind::Rotating, 1.try_into()?, 1)?;
     let prekey = Prekey::verify(&public, &me)?;
-    let (channel, first) = Channel::initiate(&keyring.identity, &me, &prekey)?.encrypt(b"first")?;
+    let (channel, first) = Channel::initiate(&keyring.identity, &me, &prekey, true, 0)?.encrypt(b"first", EVERY_TURN, 0)?;
+    let reply = Channel::accept(&keyring.identity, &secret, &Envelope::decode(&first)?, 0)?.0.encrypt(b"reply", EVERY_TURN, 0)?.1;
+    let (vault, initiator) = (Vault::generate(1.try_into()?)?, keyring.save(&channel)?);
     let (epoch, mut group) = (Epoch::generate(b"header")?, GroupSession::new(Default::default()));
     let room_key = RoomKey::of(&group);
     let (config, curve) = (SessionConfig::version_1(), account.curve25519_key());
@@ -45,7 +53,10 @@ fn fixture() -> Result<Fixture> {
     let valid = vec![
         me.descriptor.to_vec(),
         first,
-        channel.encrypt(b"second")?.1,
+        reply,
+        keyring.identity.attest(&[0; 32])?,
+        vault.lock("", false)?,
+        vault.writer.pack(&[(vec![0], RoomKey::of(&group))])?,
         epoch.wrap(&me, &prekey)?,
         epoch.seal("!room", &me, &room_key)?,
         public,
@@ -56,18 +67,20 @@ fn fixture() -> Result<Fixture> {
         keyring.save(&epoch)?,
         keyring.lock("", 1)?,
     ];
-    Ok(Fixture { keyring, prekey: secret, epoch, room_key, olm: [sender, receiver], valid })
+    Ok(Fixture { keyring, prekey: secret, epoch, room_key, olm: [sender, receiver], vault, initiator, valid })
 }
 
 fn decode_all(bytes: &[u8]) {
-    let Fixture { keyring, prekey, epoch, room_key, olm, .. } = &*FIXTURE;
+    let Fixture { keyring, prekey, epoch, room_key, olm, vault, initiator, .. } = &*FIXTURE;
     let (me, text) = (keyring.identity.device().unwrap(), base64_encode(bytes));
     let _ = Device::decode(bytes).map(|device| device.digest());
     let _ = Prekey::verify(bytes, &me);
     if let Ok(unchecked) = Prekey::already_verified(bytes) {
-        let _ = (Channel::initiate(&keyring.identity, &me, &unchecked), epoch.wrap(&me, &unchecked));
+        let _ = (Channel::initiate(&keyring.identity, &me, &unchecked, false, 0), epoch.wrap(&me, &unchecked));
     }
-    let _ = Envelope::decode(bytes).map(|message| Channel::accept(&keyring.identity, prekey, &message));
+    let _ = Envelope::decode(bytes).map(|message| Channel::accept(&keyring.identity, prekey, &message, 0));
+    let _ = Envelope::decode(bytes).map(|message| keyring.load::<Channel>(initiator)?.decrypt(&message, 0));
+    let _ = (verify_attestation(bytes, &me), vault.unpack(bytes));
     let _ = Wrap::decode(bytes).map(|wrap| Epoch::from_wrap(&epoch.id, b"header", &me, prekey, &wrap));
     let _ = SealedKey::decode(bytes).map(|sealed| epoch.unseal("!room", &me, &sealed));
     let _ = RoomKey::from_base64(&text).map(|key| (key.is_connected_to(room_key), key.advanced_to(1)));
@@ -75,7 +88,7 @@ fn decode_all(bytes: &[u8]) {
     let _ = (keyring.load::<Epoch>(bytes), keyring.load_room_key(bytes));
     // A large number of rounds is slow by design.
     if bytes.get(1..4).is_none_or(|rounds| rounds == [0; 3]) {
-        let _ = Keyring::unlock(bytes, "");
+        let _ = (Keyring::unlock(bytes, ""), 1.try_into().map(|suite| Vault::unlock(bytes, "", suite)));
     }
     let [mut sender, receiver] = olm.each_ref().map(|session| Session::from(session.pickle()));
     // As an Olm message, and as the plaintext of one.

@@ -5,6 +5,17 @@ The names below are the whole public interface.
 
 from ._nio.client import AsyncClient
 from ._nio.install import install
-from ._types import Blocker, Obstacle, Protection, Settings, StoreError, Unreadable
+from ._types import Blocker, Obstacle, Protection, Settings, StoreError, Unreadable, VaultError, VaultStatus
 
-__all__ = ["AsyncClient", "Blocker", "Obstacle", "Protection", "Settings", "StoreError", "Unreadable", "install"]
+__all__ = [
+    "AsyncClient",
+    "Blocker",
+    "Obstacle",
+    "Protection",
+    "Settings",
+    "StoreError",
+    "Unreadable",
+    "VaultError",
+    "VaultStatus",
+    "install",
+]

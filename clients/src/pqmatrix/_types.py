@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Literal
+from typing import Literal, get_args
 
-Kem = Literal["ML-KEM-512", "ML-KEM-768", "ML-KEM-1024"]
-Mode = Literal["preferred", "required"]
+from . import _oqs
 
-# Wire ids, and the NIST security category by which suites are compared.
-SUITES: dict[str, int] = {"ML-KEM-512": 1, "ML-KEM-768": 2, "ML-KEM-1024": 3}
-_CATEGORIES = {1: 1, 2: 3, 3: 5}
+# A floor is a NIST category, which these three name.
+MlKem = Literal["ML-KEM-512", "ML-KEM-768", "ML-KEM-1024"]
+Kem = Literal[MlKem, "FrodoKEM-976-AES", "HQC-3", "HQC-5", "BIKE-L3", "BIKE-L5", "sntrup761"]
+Mode = Literal["preferred", "required", "authenticated"]
+
+ML_KEMS: tuple[str, ...] = get_args(MlKem)
+# Wire ids count from 1, in the order above.
+SUITES: dict[str, int] = {name: position + 1 for position, name in enumerate(get_args(Kem))}
+_CATEGORIES = dict(zip(SUITES.values(), (1, 3, 5, 3, 3, 5, 3, 5, 2), strict=True))
 # From loosest to strictest.
-MODES = ("preferred", "required")
+MODES: tuple[str, ...] = get_args(Mode)
 
 
 def strength(suite: int) -> int:
@@ -35,21 +40,34 @@ class Protection(Enum):
 class Settings:
     """
     Args:
-        kem: The KEM of the keys that this device publishes.
-        min_kem: The weakest KEM that this device sends keys to, or labels post-quantum.
+        kem: The KEM of the keys that this device publishes. Any but ML-KEM needs liboqs, on the peers too.
+        min_kem: The lowest NIST category, in any family, that this device sends keys to or labels post-quantum.
         min_mode: The loosest policy for any room. With "required", unencrypted rooms are refused too.
+        ratchet_messages: A pairwise session takes a PQ step after this many messages; 1 means every turn.
+        ratchet_days: It also takes one after this many days.
     """
 
     kem: Kem = "ML-KEM-1024"
-    min_kem: Kem = "ML-KEM-768"
+    min_kem: MlKem = "ML-KEM-768"
     min_mode: Mode = "preferred"
+    ratchet_messages: int = 50
+    ratchet_days: float = 7
 
     def __post_init__(self) -> None:
         check_choice("kem", self.kem, tuple(SUITES))
-        check_choice("min_kem", self.min_kem, tuple(SUITES))
+        check_choice("min_kem", self.min_kem, ML_KEMS)
         check_choice("min_mode", self.min_mode, MODES)
         if strength(SUITES[self.kem]) < strength(SUITES[self.min_kem]):
             raise ValueError(f"kem {self.kem} is weaker than min_kem {self.min_kem}; lower min_kem too")
+        if not (isinstance(self.ratchet_messages, int) and 1 <= self.ratchet_messages <= 10**9):
+            raise ValueError(f"ratchet_messages must be a whole number from 1 to 10^9, not {self.ratchet_messages!r}")
+        if not (isinstance(self.ratchet_days, int | float) and 0 < self.ratchet_days <= 10**9):
+            raise ValueError(f"ratchet_days must be a number above 0 and up to 10^9, not {self.ratchet_days!r}")
+        if self.kem not in ML_KEMS:
+            try:
+                _oqs.require(self.kem)
+            except _oqs.Unavailable as error:
+                raise ValueError(f"kem {self.kem} cannot be used: {error}") from None
 
 
 class Obstacle(Enum):
@@ -59,6 +77,9 @@ class Obstacle(Enum):
     DOWNGRADED = "the device was post-quantum and now appears without its post-quantum identity"
     UNSUPPORTED = "the device's post-quantum identity is in a format that this release does not know"
     WEAK_KEM = "the device's KEM is weaker than the room or this client allows"
+    UNAVAILABLE_KEM = "the device's KEM needs liboqs, which the sender lacks"
+    UNATTESTED = "the device has not yet signed its prekeys with ML-DSA"
+    REPLACED = "the device took the place of a pinned one, and its fingerprint has not been compared"
     IDENTITY_CHANGED = "the device was verified, and its keys have changed or come back after deletion"
 
 
@@ -78,8 +99,23 @@ class Unreadable(Enum):
     WRONG_SENDER = "its key belongs to another sender"
     WRONG_ROOM = "it was encrypted for another room"
     REPLAYED = "it is a copy of an earlier event"
+    UNSIGNED = "the room is authenticated, and the event lacks a valid ML-DSA signature of its sender's device"
     CORRUPT = "it is malformed or fails verification"
 
 
 class StoreError(Exception):
     """The store cannot be opened. The message says why."""
+
+
+class VaultError(Exception):
+    """An operation on the vault failed. The message says why."""
+
+
+@dataclass(frozen=True)
+class VaultStatus:
+    exists: bool
+    # Whether this device adds its room keys to it.
+    connected: bool
+    pending_keys: int
+    used_bytes: int
+    quota_bytes: int

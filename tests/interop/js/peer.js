@@ -56,7 +56,7 @@ const commands = {
     const verifier = starts ? await request.startVerification("m.sas.v1") : await eventually(() => request.verifier);
     verifying = verifier.verify();
     sas = await eventually(() => verifier.getShowSasCallbacks());
-    return sas.sas.emoji.map(([, name]) => name.toLowerCase());
+    return sas.sas.emoji.map(([symbol]) => symbol);
   },
   async confirm([userId, deviceId]) {
     await sas.confirm();

@@ -1,18 +1,18 @@
 """Members whose server was down when we sent, so that we could not know their devices."""
 
-from .context import Context
+from dataclasses import dataclass
+
+from .context import Part
 from .device_lists import DeviceLists
 from .devices import Devices, Trust
 from .http import Flow
 from .outbound import Session
 
 
-class AbsentReaders:
-    def __init__(self, context: Context, devices: Devices, device_lists: DeviceLists) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._device_lists = device_lists
+@dataclass
+class AbsentReaders(Part):
+    _devices: Devices
+    _device_lists: DeviceLists
 
     def of(self, session: Session) -> set[str]:
         return set(self._store.column("SELECT user_id FROM absent_readers WHERE session = ?", session.id))

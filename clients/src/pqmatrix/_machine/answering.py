@@ -1,5 +1,6 @@
 """Recovery, the answering side: who may have a key again, and from which index."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from unpaddedbase64 import decode_base64
@@ -8,14 +9,14 @@ from .._core import verify_prekeys
 from .._types import strength
 from . import limits, wire
 from .channels import Channels
-from .context import Context, logger
+from .context import Part, logger
 from .device_lists import DeviceLists
-from .devices import Device, Devices, Trust
+from .devices import Device, Devices, Pin, Trust
 from .epochs import Epochs
 from .http import Flow
 from .olm import Olm, OlmMessage
 from .outbound import Outbound
-from .policy import REQUIRED
+from .policy import REQUIRED, Floor
 from .room_keys import RoomKey, RoomKeys
 from .rooms import Rooms
 from .wire import KeyKind, Subject
@@ -34,35 +35,23 @@ class KeyRequest(NamedTuple):
     device: int | None
     prekey: bytes | None
     suite: int | None
+    authenticated: bool
     held: bool
     created: int
 
 
-class Answering:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        device_lists: DeviceLists,
-        rooms: Rooms,
-        channels: Channels,
-        olm: Olm,
-        epochs: Epochs,
-        outbound: Outbound,
-        room_keys: RoomKeys,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._device_lists = device_lists
-        self._rooms = rooms
-        self._channels = channels
-        self._olm = olm
-        self._epochs = epochs
-        self._outbound = outbound
-        self._room_keys = room_keys
+@dataclass
+class Answering(Part):
+    _devices: Devices
+    _device_lists: DeviceLists
+    _rooms: Rooms
+    _channels: Channels
+    _olm: Olm
+    _epochs: Epochs
+    _outbound: Outbound
+    _room_keys: RoomKeys
 
-    def receive(self, device: Device, request: wire.KeyRequest) -> None:
+    def receive(self, device: Device, request: wire.KeyRequest, *, authenticated: bool) -> None:
         [prekey] = verify_prekeys([(device.descriptor, request.prekey)])
         if prekey is None or prekey.kind != KeyKind.REQUEST:
             raise ValueError("a request without a valid fresh key")
@@ -78,11 +67,14 @@ class Answering:
                 device.id,
                 prekey.encoded,
                 prekey.suite,
+                authenticated,
             )
 
     def receive_classical(self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str) -> None:
         if any(key.room_id == room_id and not key.confined for key in self._room_keys.by_session(session_id)):
-            self._queue(Subject.SESSION, room_id, session_id, user_id, device_id, request_id, 0, None, None, None)
+            self._queue(
+                Subject.SESSION, room_id, session_id, user_id, device_id, request_id, 0, None, None, None, False
+            )
 
     def cancel(self, user_id: str, device_id: str, request_id: str) -> bool:
         """Returns whether the application had been told of the request."""
@@ -120,7 +112,7 @@ class Answering:
     def _queue(self, subject: Subject, room_id: str, name: str, user_id: str, *rest: object) -> None:
         if self._context.allow(f"answer {user_id}", limits.ANSWERS):
             self._store.run(
-                "REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
+                "REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
                 subject,
                 room_id,
                 name,
@@ -141,8 +133,17 @@ class Answering:
                 else device.is_classical and device.device_id == request.device_id
             )
             if is_named and device.may_get_keys:
-                return device
+                is_proven = request.authenticated and device.pin != Pin.USURPER
+                return device if is_proven or not self._floor(request).authenticated else None
         return None
+
+    def _floor(self, request: KeyRequest) -> Floor:
+        key = self._key(request)
+        is_signed = key is not None and key.signer is not None
+        return Floor(self._context.min_strength, is_signed or self._rooms.get(request.room_id).is_authenticated)
+
+    def _is_verified(self, device: Device, request: KeyRequest) -> bool:
+        return device.is_verified(authenticated=self._floor(request).authenticated)
 
     def _answer(self, request: KeyRequest) -> None:
         device = self._requester(request)
@@ -162,7 +163,7 @@ class Answering:
                 else self._session_answer(device, request)
             )
             refusal = wire.Refusal([(request.subject, request.room_id, request.name, request.latest)])
-            self._channels.send([(device, answer or refusal)], self._context.min_strength)
+            self._channels.send([(device, answer or refusal)], self._floor(request))
 
     def _key(self, request: KeyRequest) -> RoomKey | None:
         """Our own claim to the session if there is one, and otherwise the first that we learned."""
@@ -176,7 +177,7 @@ class Answering:
         is_own = device.user_id == self._context.me.user_id
         return (
             is_own
-            and device.trust != Trust.VERIFIED
+            and not self._is_verified(device, request)
             and bool(self._key(request))
             and not self._entitlement(device, request)
         )
@@ -186,7 +187,7 @@ class Answering:
         key = self._key(request)
         if key is None or (device.is_classical and (key.confined or self._rooms.get(key.room_id).mode >= REQUIRED)):
             return None
-        if device.user_id == self._context.me.user_id and device.trust == Trust.VERIFIED:
+        if device.user_id == self._context.me.user_id and self._is_verified(device, request):
             return key, key.first_index
         for session in self._outbound.where("session_id = ? AND room_id = ?", key.session_id, key.room_id):
             if (index := self._outbound.first_index_for(session, device)) is not None:
@@ -220,7 +221,9 @@ class Answering:
         if not (wrap := self._wrap(epoch.secret, key.suite, device, request)):
             return None
         sealed = self._context.keyring.seal(epoch.secret, key.room_id, key.secret, index)
-        return wire.SessionAnswer(epoch.id, epoch.grant(wrap), sealed, bool(key.confined), key.origin)
+        return wire.SessionAnswer(
+            epoch.id, epoch.grant(wrap), sealed, bool(key.confined), key.origin, self._room_keys.signer_of(key)
+        )
 
     def _answer_classical(self, device: Device, request: KeyRequest) -> None:
         if entitlement := self._entitlement(device, request):

@@ -5,50 +5,42 @@ someone with an old copy of our store cannot read them.
 """
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 from unpaddedbase64 import decode_base64
 
 from .._core import StoredKey
 from . import limits, wire
 from .channels import Channels
-from .context import Context
+from .context import Part
 from .device_lists import DeviceLists
 from .devices import Device, Devices, Listing, Trust
 from .http import Flow
 from .olm import Olm, OlmMessage
 from .outbox import Outbox
+from .policy import Floor
 from .prekeys import Prekeys
 from .room_keys import Label, RoomKeys
+from .rooms import Rooms
+from .signers import Signers
 from .unsealer import Unsealer, origin_of
 from .wants import Want, Wants
 from .wire import Origin, Subject
 
 
-class Asking:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        device_lists: DeviceLists,
-        prekeys: Prekeys,
-        channels: Channels,
-        olm: Olm,
-        outbox: Outbox,
-        wants: Wants,
-        unsealer: Unsealer,
-        room_keys: RoomKeys,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._device_lists = device_lists
-        self._prekeys = prekeys
-        self._channels = channels
-        self._olm = olm
-        self._outbox = outbox
-        self._wants = wants
-        self._unsealer = unsealer
-        self._room_keys = room_keys
+@dataclass
+class Asking(Part):
+    _devices: Devices
+    _device_lists: DeviceLists
+    _prekeys: Prekeys
+    _channels: Channels
+    _olm: Olm
+    _outbox: Outbox
+    _wants: Wants
+    _unsealer: Unsealer
+    _room_keys: RoomKeys
+    _rooms: Rooms
+    _signers: Signers
 
     def ask(self) -> Flow[None]:
         due = self._wants.due()
@@ -58,16 +50,20 @@ class Asking:
         self._device_lists.mark_stale(user for user in unknown if self._context.allow(f"query {user}", limits.REQUESTS))
         yield from self._device_lists.refresh({self._context.me.user_id, *(want.user_id for want in due)})
         own = [device for device in self._devices.listed([self._context.me.user_id]) if device.trust == Trust.VERIFIED]
-        plan: defaultdict[Device, list[Want]] = defaultdict(list)
+        # Apart, since a device with no authenticated channel can still answer for other rooms.
+        plan: defaultdict[tuple[Device, bool], list[Want]] = defaultdict(list)
         for want in due:
             for device in {*self._source_devices(want), *(own if want.subject == Subject.SESSION else [])}:
-                plan[device].append(want)
+                plan[device, self._rooms.get(want.room_id).is_authenticated].append(want)
         asked = set()
-        for device, wants in plan.items():
+        for (device, authenticated), wants in plan.items():
             wants = sorted(wants, key=lambda want: -want.subject)[: limits.ASKS_PER_REQUEST]
             if self._context.allow(f"ask {device.id}", limits.REQUESTS):
                 asked.update(wants)
-                yield from (self._ask_post_quantum if device.is_post_quantum else self._ask_classical)(device, wants)
+                if device.is_post_quantum:
+                    yield from self._ask_post_quantum(device, wants, Floor(self._context.min_strength, authenticated))
+                else:
+                    yield from self._ask_classical(device, wants)
         # What did not fit a request stays due; what has nobody to ask waits like any other try.
         planned = {want for wants in plan.values() for want in wants}
         with self._store.transaction():
@@ -83,8 +79,7 @@ class Asking:
             and device.trust != Trust.BLACKLISTED
         ]
 
-    def _ask_post_quantum(self, device: Device, wants: list[Want]) -> Flow[None]:
-        floor = self._context.min_strength
+    def _ask_post_quantum(self, device: Device, wants: list[Want], floor: Floor) -> Flow[None]:
         broken = [want for want in wants if want.subject == Subject.CHANNEL]
         missing: wire.Items = [
             (want.subject, want.room_id, want.name, want.latest) for want in wants if want.subject != Subject.CHANNEL
@@ -133,11 +128,16 @@ class Asking:
         devices = self._devices.where("user_id = ? AND device_id = ? ORDER BY id DESC", want.user_id, want.device_hint)
         return devices[0].curve25519 if devices else want.device_hint
 
-    def receive_answer(self, device: Device, answer: wire.SessionAnswer) -> None:
+    def receive_answer(self, device: Device, answer: wire.SessionAnswer, *, authenticated: bool) -> None:
         if secret := self._unsealer.unwrap(answer.epoch_id, answer.grant):
             header = wire.decode_header(answer.grant.header)
             key = self._context.keyring.unseal(secret, header.room_id, device.descriptor, answer.sealed)
-            label = Label(header.suite, confined=True) if answer.post_quantum else Label()
+            if answer.signer or self._rooms.get(header.room_id).is_authenticated:
+                is_own_session = answer.signer is not None and answer.signer.descriptor == device.descriptor
+                if not (authenticated and (is_own_session or self._is_own_and_verified(device, authenticated=True))):
+                    raise ValueError("an answer for an authenticated room, from a device that cannot vouch for it")
+            signer = self._signers.adopt(answer.signer, answer.origin)
+            label = Label(header.suite, True, signer) if answer.post_quantum else Label()
             self.receive_forward(device, header.room_id, answer.origin, key, label)
 
     def receive_forward(self, device: Device, room_id: str, origin: Origin, key: StoredKey, label: Label) -> None:
@@ -145,17 +145,16 @@ class Asking:
         wants = self._wants.find(Subject.SESSION, room_id, key.session_id)
         wants = [want for want in wants if origin.user_id in (want.user_id, "")]
         is_first_hand = origin == origin_of(device)
-        is_trusted = (
-            device.user_id == self._context.me.user_id
-            and device.trust == Trust.VERIFIED
-            and device.listing == Listing.LISTED
-        )
-        if not wants or not (is_first_hand or is_trusted):
+        if not wants or not (is_first_hand or self._is_own_and_verified(device, authenticated=False)):
             raise ValueError("a forwarded key that we did not ask this device for")
         if self._room_keys.add(room_id, origin, key, label, second_hand=not is_first_hand):
             self._room_keys.announce("m.forwarded_room_key", room_id, key.session_id, origin_of(device))
         elif is_first_hand:
             self._wants.close(wants)
+
+    def _is_own_and_verified(self, device: Device, *, authenticated: bool) -> bool:
+        is_own = device.user_id == self._context.me.user_id and device.listing == Listing.LISTED
+        return is_own and device.is_verified(authenticated=authenticated)
 
     def receive_refusal(self, device: Device, refusal: wire.Refusal) -> None:
         for subject, room_id, name, latest in refusal.items:

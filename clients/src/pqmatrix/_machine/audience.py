@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from .._types import Blocker, Obstacle, strength
-from .devices import Device, Trust
+from . import kems
+from .devices import Device, Pin, Trust
 from .policy import REQUIRED
 from .rooms import Room
 
@@ -42,7 +43,9 @@ class Audience:
 
     @property
     def weak(self) -> list[Device]:
-        return [device for device, obstacle in self.excluded if obstacle is Obstacle.WEAK_KEM]
+        return [
+            device for device, obstacle in self.excluded if obstacle in (Obstacle.WEAK_KEM, Obstacle.UNAVAILABLE_KEM)
+        ]
 
     @property
     def blockers(self) -> list[Blocker]:
@@ -59,4 +62,8 @@ def _obstacle(room: Room, device: Device) -> Obstacle | None:
         return Obstacle.CLASSICAL
     if not device.is_post_quantum:
         return Obstacle.UNSUPPORTED
+    if room.is_authenticated and device.pin == Pin.USURPER:
+        return Obstacle.REPLACED
+    if not kems.is_available(device.suite):
+        return Obstacle.UNAVAILABLE_KEM
     return Obstacle.WEAK_KEM if 0 < strength(device.suite) < room.min_strength else None

@@ -1,22 +1,26 @@
 """Pairwise post-quantum sessions."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from unpaddedbase64 import encode_base64
 
-from .._core import Descriptor, OutOfStepError
+from .._core import Descriptor, MessageInfo, OutOfStepError
 from .._types import strength
 from . import limits, wire
-from .context import Context
+from .context import Part
 from .devices import Device, Devices
 from .http import Flow, batches
 from .outbox import Outbox
 from .peer_keys import PeerKeys
+from .policy import Floor
 from .prekeys import Prekeys
 from .publisher import Publisher
+from .signers import Signers
 from .wire import KeyKind
 
+_COLUMNS = "id, device, suite, authenticated, secret"
 _NEXT_TURN = "(SELECT coalesce(max(turn), 0) + 1 FROM channels WHERE device = ?)"
 
 
@@ -24,58 +28,60 @@ class Channel(NamedTuple):
     id: bytes
     device: int
     suite: int
+    authenticated: bool
     secret: bytes
 
 
-class Channels:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        prekeys: Prekeys,
-        publisher: Publisher,
-        peer_keys: PeerKeys,
-        outbox: Outbox,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._prekeys = prekeys
-        self._publisher = publisher
-        self._peer_keys = peer_keys
-        self._outbox = outbox
+@dataclass
+class Channels(Part):
+    _devices: Devices
+    _prekeys: Prekeys
+    _publisher: Publisher
+    _peer_keys: PeerKeys
+    _outbox: Outbox
+    _signers: Signers
 
     def get(self, channel_id: bytes) -> Channel | None:
-        rows = self._store.run("SELECT id, device, suite, secret FROM channels WHERE id = ?", channel_id)
+        rows = self._store.run(f"SELECT {_COLUMNS} FROM channels WHERE id = ?", channel_id)
         return Channel(*rows[0]) if rows else None
 
-    def best(self, device: Device, min_strength: int) -> Channel | None:
+    def best(self, device: Device, floor: Floor) -> Channel | None:
         rows = self._store.run(
-            "SELECT id, device, suite, secret FROM channels WHERE device = ? AND NOT broken ORDER BY turn DESC",
+            f"SELECT {_COLUMNS} FROM channels WHERE device = ? AND NOT broken ORDER BY turn DESC",
             device.id,
         )
-        return next((Channel(*row) for row in rows if strength(row[2]) >= min_strength), None)
+        channels = map(Channel._make, rows)
+        return next(
+            (c for c in channels if strength(c.suite) >= floor.strength and c.authenticated >= floor.authenticated),
+            None,
+        )
 
-    def open_missing(self, devices: Sequence[Device], min_strength: int, refreshed: set[int]) -> Flow[None]:
-        return self.open([device for device in devices if not self.best(device, min_strength)], min_strength, refreshed)
+    def open_missing(self, devices: Sequence[Device], floor: Floor, refreshed: set[int]) -> Flow[None]:
+        return self.open([device for device in devices if not self.best(device, floor)], floor, refreshed)
 
-    def open(self, devices: Sequence[Device], min_strength: int, refreshed: set[int]) -> Flow[None]:
+    def open(self, devices: Sequence[Device], floor: Floor, refreshed: set[int]) -> Flow[None]:
         """Start a channel with each device that has a usable prekey."""
         for batch in batches(devices):
-            keys = yield from self._peer_keys.for_handshakes(batch, min_strength, refreshed)
-            started = self._context.keyring.initiate([(device.descriptor, key.encoded) for device, key in keys])
+            keys = yield from self._peer_keys.for_handshakes(batch, floor, refreshed)
+            started = self._context.keyring.initiate(
+                [(device.descriptor, key.encoded) for device, key in keys], floor.authenticated, self._context.now()
+            )
             with self._store.transaction(durable=False):
                 for (device, key), result in zip(keys, started, strict=True):
                     if result:
-                        self._add(Channel(result[0], device.id, key.suite, result[1]))
+                        self._add(Channel(result[0], device.id, key.suite, floor.authenticated, result[1]))
 
-    def send(self, messages: Sequence[tuple[Device, wire.Payload]], min_strength: int) -> dict[int, bytes]:
+    def send(self, messages: Sequence[tuple[Device, wire.Payload]], floor: Floor) -> dict[int, bytes]:
         """Queue one message for each device that has a channel. Returns the channel used, by device."""
-        ready = [(d, channel, payload) for d, payload in messages if (channel := self.best(d, min_strength))]
+        ready = [(d, channel, payload) for d, payload in messages if (channel := self.best(d, floor))]
         if len({device.id for device, _, _ in ready}) != len(ready):
             raise AssertionError("two messages would be encrypted from one ratchet state")
+        settings = self._context.settings
         results = self._context.keyring.encrypt(
-            [(channel.secret, wire.encode(payload)) for _, channel, payload in ready]
+            [(channel.secret, wire.encode(payload)) for _, channel, payload in ready],
+            self._context.now(),
+            settings.ratchet_messages,
+            int(settings.ratchet_days * limits.DAY),
         )
         used, contents = {}, []
         with self._store.transaction():
@@ -93,7 +99,7 @@ class Channels:
     def decrypt(self, channel: Channel, message: bytes) -> bytes | None:
         """None means that the message is authentic, but the channel can no longer follow it."""
         try:
-            secret, plaintext = self._context.keyring.decrypt(channel.secret, message)
+            secret, plaintext = self._context.keyring.decrypt(channel.secret, message, self._context.now())
         except OutOfStepError:
             self._store.run("UPDATE channels SET broken = 1 WHERE id = ?", channel.id)
             return None
@@ -103,17 +109,20 @@ class Channels:
         return plaintext
 
     def accept(
-        self, channel_id: bytes, initiator: Descriptor, prekey_id: bytes, message: bytes
+        self, info: MessageInfo, initiator: Descriptor, prekey_id: bytes, message: bytes
     ) -> tuple[Device, bytes] | None:
         """Open a first message. None means that we do not hold its prekey."""
+        channel_id = info.channel_id
         if self._store.run("SELECT 1 FROM used_handshakes WHERE channel = ?", channel_id):
             raise ValueError("replayed handshake")
         prekey = self._prekeys.find(prekey_id)
         if prekey is None:
             return None
-        secret, plaintext = self._context.keyring.accept(prekey.secret, message)
+        secret, plaintext = self._context.keyring.accept(prekey.secret, message, self._context.now())
         device = self._devices.introduce(initiator)
-        self._add(Channel(channel_id, device.id, prekey.suite, secret))
+        if info.signing_key:
+            self._signers.add(device, info.signing_key)
+        self._add(Channel(channel_id, device.id, prekey.suite, bool(info.signing_key), secret))
         if prekey.kind == KeyKind.ONE_TIME:
             self._prekeys.consume(prekey.id)
         else:
@@ -127,7 +136,7 @@ class Channels:
 
     def _add(self, channel: Channel) -> None:
         self._store.run(
-            f"INSERT INTO channels (id, device, suite, secret, turn) VALUES (?, ?, ?, ?, {_NEXT_TURN})",
+            f"INSERT INTO channels ({_COLUMNS}, turn) VALUES (?, ?, ?, ?, ?, {_NEXT_TURN})",
             *channel,
             channel.device,
         )

@@ -1,5 +1,6 @@
 """Stock to-device events: Olm messages, key requests and withheld notices."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from .._core import DuplicateError, OutOfStepError
 from . import limits, wire
 from .answering import Answering
 from .asking import Asking
-from .context import Context
+from .context import Part
 from .devices import Devices
 from .olm import Olm, OlmContent
 from .outbound import Outbound
@@ -41,26 +42,15 @@ class _Withheld(Struct):
     session_id: wire.Name = ""
 
 
-class ClassicalInbox:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        olm: Olm,
-        outbound: Outbound,
-        room_keys: RoomKeys,
-        wants: Wants,
-        asking: Asking,
-        answering: Answering,
-    ) -> None:
-        self._context = context
-        self._devices = devices
-        self._olm = olm
-        self._outbound = outbound
-        self._room_keys = room_keys
-        self._wants = wants
-        self._asking = asking
-        self._answering = answering
+@dataclass
+class ClassicalInbox(Part):
+    _devices: Devices
+    _olm: Olm
+    _outbound: Outbound
+    _room_keys: RoomKeys
+    _wants: Wants
+    _asking: Asking
+    _answering: Answering
 
     def receive_olm(self, sender: str, raw: object) -> None:
         content = wire.parse(raw, OlmContent)

@@ -85,6 +85,16 @@ class Context:
         return (rows[0][0], rows[0][1]) if rows else (0, 0)
 
 
+@dataclass
+class Part:
+    """A part of the machine. Its further fields are the parts that it uses."""
+
+    _context: Context
+
+    def __post_init__(self) -> None:
+        self._store = self._context.store
+
+
 def open_keyring(store: Store, user_id: str, device_id: str, pickle_key: str) -> Keyring | None:
     """Returns None for a new store."""
     locked = store.get("keyring")

@@ -1,52 +1,38 @@
 """Gets each Megolm key to the devices that are owed it. A device that cannot be reached stays owed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from .._types import strength
 from . import limits, wire
 from .channels import Channels
-from .context import Context
-from .devices import Device, Devices
+from .context import Part
+from .devices import Device, Devices, Pin
 from .epochs import Epoch, Epochs
 from .http import Flow, batches
 from .module_api import ModuleApi
 from .olm import Olm, OlmMessage
 from .outbound import Outbound, Session
 from .peer_keys import PeerKeys
-from .policy import REQUIRED
+from .policy import REQUIRED, Floor
 from .prekeys import Prekeys
 from .room_keys import RoomKeys
 from .rooms import Rooms
 from .store import LIST, as_list
 
 
-class Delivery:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        rooms: Rooms,
-        module: ModuleApi,
-        prekeys: Prekeys,
-        peer_keys: PeerKeys,
-        channels: Channels,
-        olm: Olm,
-        epochs: Epochs,
-        outbound: Outbound,
-        room_keys: RoomKeys,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._rooms = rooms
-        self._module = module
-        self._prekeys = prekeys
-        self._peer_keys = peer_keys
-        self._channels = channels
-        self._olm = olm
-        self._epochs = epochs
-        self._outbound = outbound
-        self._room_keys = room_keys
+@dataclass
+class Delivery(Part):
+    _devices: Devices
+    _rooms: Rooms
+    _module: ModuleApi
+    _prekeys: Prekeys
+    _peer_keys: PeerKeys
+    _channels: Channels
+    _olm: Olm
+    _epochs: Epochs
+    _outbound: Outbound
+    _room_keys: RoomKeys
 
     def is_due(self, session: Session) -> bool:
         return bool(self._owed(session))
@@ -79,8 +65,12 @@ class Delivery:
 
     def _owed(self, session: Session) -> list[Device]:
         owed = self._devices.where("id IN (SELECT device FROM shares WHERE session = ? AND owed)", session.id)
-        is_preferred = owed and self._rooms.get(session.room_id).mode < REQUIRED
-        return [device for device in owed if self._may_try(device) and (device.is_post_quantum or is_preferred)]
+        if not owed:
+            return []
+        room = self._rooms.get(session.room_id)
+        if room.is_authenticated or session.signed:
+            owed = [device for device in owed if device.pin != Pin.USURPER]
+        return [device for device in owed if self._may_try(device) and (device.is_post_quantum or room.mode < REQUIRED)]
 
     def _may_try(self, device: Device) -> bool:
         return device.may_get_keys and not self._context.is_backing_off(f"reach {device.id}")
@@ -91,10 +81,11 @@ class Delivery:
         if not (epoch and key):
             self._store.run("UPDATE shares SET owed = 0 WHERE session = ?", session.id)
             return
-        min_strength = self._rooms.get(session.room_id).min_strength
-        yield from self._channels.open_missing(devices, min_strength, refreshed)
+        room = self._rooms.get(session.room_id)
+        floor = Floor(room.min_strength, room.is_authenticated or bool(session.signed))
+        yield from self._channels.open_missing(devices, floor, refreshed)
         lacking = self._epochs.lacking_psk(epoch, devices)
-        grants = yield from self._grant(epoch, lacking, min_strength, refreshed)
+        grants = yield from self._grant(epoch, lacking, floor, refreshed)
         ungranted = {device.id for device in lacking} - grants.keys()
         is_rekey = epoch.ours and self._epochs.is_rekey(epoch.room_id, epoch.id)
         rekey = self._prekeys.rotating_date if is_rekey else None
@@ -111,38 +102,38 @@ class Delivery:
                     bool(session.post_quantum),
                     grants.get(device.id),
                     rekey,
+                    bool(session.signed),
                 ),
             )
             for device in devices
             if device.id not in ungranted
         ]
         with self._store.transaction():
-            used = self._channels.send(messages, min_strength)
+            used = self._channels.send(messages, floor)
             self._epochs.add_holders(epoch, [device for device in lacking if device.id in used])
             self._settle(session, devices, dict(used))
 
     def _grant(
-        self, epoch: Epoch, devices: list[Device], min_strength: int, refreshed: set[int]
+        self, epoch: Epoch, devices: list[Device], floor: Floor, refreshed: set[int]
     ) -> Flow[dict[int, wire.Grant | None]]:
         """Wrap the PSK for each device. The grant is None where the module took the wrap."""
-        yield from self._peer_keys.refresh_rotating(devices, refreshed)
-        floor = max(min_strength, strength(epoch.suite))
-        keys = [(d, key) for d in devices if (key := self._peer_keys.rotating(d)) and strength(key.suite) >= floor]
+        floor = floor._replace(strength=max(floor.strength, strength(epoch.suite)))
+        keys = yield from self._peer_keys.for_wraps(devices, floor, refreshed)
         results = self._context.keyring.wrap(epoch.secret, [(device.descriptor, key.encoded) for device, key in keys])
         wraps = [(device, key, wrap) for (device, key), wrap in zip(keys, results, strict=True) if wrap]
         grants: dict[int, wire.Grant | None] = {device.id: epoch.grant(wrap) for device, _, wrap in wraps}
         local = [
             (device, wrap) for device, key, wrap in wraps if key.via_module and self._module.serves(device.user_id)
         ]
-        if local:
-            is_first_upload = epoch.ours and not self._epochs.has_granted(epoch)
+        longest = max((len(wrap) + len(d.user_id) + len(d.device_id) for d, wrap in local), default=1)
+        roster = epoch.roster if local and epoch.ours and not self._epochs.has_granted(epoch) else None
+        for batch in batches(local, limits.MODULE_BATCH_BYTES // longest):
             # They hold the PSK from the moment of the upload, even if we never get to tell them.
-            self._epochs.add_holders(epoch, [device for device, _ in local], has_psk=False)
-            entries = [(device.user_id, device.device_id, wrap) for device, wrap in local]
-            taken = yield from self._module.deposit(
-                epoch.id, epoch.header, epoch.roster if is_first_upload else None, entries
-            )
-            grants |= {local[position][0].id: None for position in taken}
+            self._epochs.add_holders(epoch, [device for device, _ in batch], has_psk=False)
+            entries = [(device.user_id, device.device_id, wrap) for device, wrap in batch]
+            taken = yield from self._module.deposit(epoch.id, epoch.header, roster, entries)
+            grants |= {batch[position][0].id: None for position in taken}
+            roster = None
         return grants
 
     def _deliver_classical(self, session: Session, devices: Sequence[Device]) -> Flow[None]:

@@ -1,6 +1,7 @@
 """Keeps users' device lists current through /keys/query."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from msgspec import Struct, field
 from unpaddedbase64 import decode_base64, encode_base64
 
 from . import limits, wire
-from .context import Context, logger
+from .context import Part, logger
 from .devices import Devices, Identity
 from .http import Flow, batches, call, client_path
 from .module_api import server_of
@@ -29,11 +30,9 @@ class _DeviceKeys(Struct):
     pq_identity: Any = field(default=msgspec.UNSET, name=wire.IDENTITY_FIELD)
 
 
-class DeviceLists:
-    def __init__(self, context: Context, devices: Devices) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
+@dataclass
+class DeviceLists(Part):
+    _devices: Devices
 
     def mark_stale(self, user_ids: Iterable[str]) -> None:
         self._store.run(f"UPDATE users SET stale = stale + 1, pause = 0 WHERE user_id IN {LIST}", as_list(user_ids))

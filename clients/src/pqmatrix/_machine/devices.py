@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from .._core import CryptoError, Descriptor
-from .context import Context, logger
+from .context import Part, logger
 from .store import LIST, as_list
 
 
@@ -24,6 +24,15 @@ class Listing(IntEnum):
     NEVER = 0  # known only from a handshake
     LISTED = 1
     REMOVED = 2
+
+
+class Pin(IntEnum):
+    """How far an identity can be relied on if Ed25519 and X25519 are broken."""
+
+    FIRST_SIGHT = 0
+    # Has the id or a classical key of a device that was pinned before it.
+    USURPER = 1
+    COMPARED = 2
 
 
 class Identity(NamedTuple):
@@ -49,6 +58,7 @@ class Device(NamedTuple):
     trust: int
     downgraded: bool
     suite: int  # of its rotating key; 0 until we have seen one
+    pin: int
 
     @property
     def is_post_quantum(self) -> bool:
@@ -59,17 +69,17 @@ class Device(NamedTuple):
         """Whether classical Olm may be used with it at all."""
         return not self.pq_identity and not self.downgraded
 
+    def is_verified(self, *, authenticated: bool) -> bool:
+        """Emoji verification rests on Curve25519, so an authenticated room takes only the fingerprint."""
+        return self.trust == Trust.VERIFIED and (self.pin == Pin.COMPARED or not authenticated)
+
     @property
     def may_get_keys(self) -> bool:
         is_usable = self.is_post_quantum or self.is_classical
         return is_usable and self.listing == Listing.LISTED and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
 
 
-class Devices:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._store = context.store
-
+class Devices(Part):
     def where(self, condition: str, *parameters: object) -> list[Device]:
         return [Device(*row) for row in self._store.run(f"SELECT * FROM devices WHERE {condition}", *parameters)]
 
@@ -85,6 +95,9 @@ class Devices:
     def set_trust(self, devices: Iterable[Device], trust: Trust) -> None:
         self._store.run(f"UPDATE devices SET trust = ? WHERE id IN {LIST}", trust, as_list(d.id for d in devices))
 
+    def mark_compared(self, device: Device) -> None:
+        self._store.run("UPDATE devices SET trust = ?, pin = ? WHERE id = ?", Trust.VERIFIED, Pin.COMPARED, device.id)
+
     def remember(self, identity: Identity) -> Device:
         """The identity's row. A new one is unlisted, so it gets no keys."""
         condition = " AND ".join(f"{column} = ?" for column in Identity._fields)
@@ -95,19 +108,19 @@ class Devices:
             encoded, digest = descriptor.encoded, descriptor.digest
         except CryptoError:
             encoded = digest = b""
-        return self.get(
-            self._store.value(
-                f"""INSERT INTO devices ({", ".join(Identity._fields)}, descriptor, digest)
-                   VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id""",
-                *identity,
-                encoded,
-                digest,
-            )
+        [row] = self._store.run(
+            f"""INSERT INTO devices ({", ".join(Identity._fields)}, descriptor, digest, pin)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+            *(*identity, encoded, digest, self._first_pin(identity)),
         )
+        return Device(*row)
+
+    def remember_descriptor(self, peer: Descriptor) -> Device:
+        return self.remember(Identity(peer.user_id, peer.device_id, peer.ed25519, peer.curve25519, peer.pq_identity))
 
     def introduce(self, peer: Descriptor) -> Device:
         """Record the self-signed identity in a handshake."""
-        device = self.remember(Identity(peer.user_id, peer.device_id, peer.ed25519, peer.curve25519, peer.pq_identity))
+        device = self.remember_descriptor(peer)
         # The device itself says that it has upgraded, whatever the server lists.
         for former in self._namesakes(device):
             if former.listing == Listing.LISTED and _is_upgrade(former, device):
@@ -134,12 +147,21 @@ class Devices:
                 logger.warning(
                     "Device %r of %r was post-quantum and now is not; it gets no keys", device.device_id, device.user_id
                 )
+        pin = self._first_pin(device) if device.listing == Listing.NEVER else device.pin
         # A pinned identity stays in use beside the classical one that claims its place.
         self._remove(other for other in others if not (downgraded and other.is_post_quantum))
         self._store.run(
-            "UPDATE devices SET listing = ?, trust = ?, downgraded = ?, display_name = ? WHERE id = ?",
-            *(Listing.LISTED, trust, downgraded, display_name, device.id),
+            "UPDATE devices SET listing = ?, trust = ?, downgraded = ?, display_name = ?, pin = ? WHERE id = ?",
+            *(Listing.LISTED, trust, downgraded, display_name, pin, device.id),
         )
+
+    def _first_pin(self, new: Identity | Device) -> Pin:
+        pinned = self._store.run(
+            """SELECT 1 FROM devices WHERE user_id = ? AND listing != ? AND descriptor != x''
+               AND (device_id = ? OR ed25519 = ? OR curve25519 = ?)""",
+            *(new.user_id, Listing.NEVER, new.device_id, new.ed25519, new.curve25519),
+        )
+        return Pin.USURPER if pinned else Pin.FIRST_SIGHT
 
     def _namesakes(self, device: Device) -> list[Device]:
         return self.where("user_id = ? AND device_id = ? AND id != ?", device.user_id, device.device_id, device.id)

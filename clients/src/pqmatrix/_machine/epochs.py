@@ -1,15 +1,16 @@
 """A room's pre-shared keys: who holds each, and which one a sender may use."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._types import SUITES, strength
-from . import limits, wire
-from .context import Context
+from . import kems, limits, wire
+from .context import Part
 from .devices import Device
 from .http import Flow
 from .module_api import ModuleApi
-from .rooms import Room
+from .rooms import Room, Rooms
 
 
 class Epoch(NamedTuple):
@@ -25,17 +26,17 @@ class Epoch(NamedTuple):
     secret: bytes
     roster_hash: bytes
     roster: bytes | None
+    authenticated: bool = False
 
     def grant(self, wrap: bytes) -> wire.Grant:
         is_small = 0 < len(self.roster or b"") <= limits.INLINE_ROSTER_DEVICES * wire.DIGEST_LENGTH
         return wire.Grant(self.header, wrap, self.roster if is_small else None)
 
 
-class Epochs:
-    def __init__(self, context: Context, module: ModuleApi) -> None:
-        self._context = context
-        self._store = context.store
-        self._module = module
+@dataclass
+class Epochs(Part):
+    _module: ModuleApi
+    _rooms: Rooms
 
     def get(self, epoch_id: bytes) -> Epoch | None:
         rows = self._store.run("SELECT * FROM epochs WHERE id = ?", epoch_id)
@@ -53,8 +54,8 @@ class Epochs:
         own_suite = SUITES[self._context.settings.kem]
         suite = min((device.suite for device in readers if device.suite), key=strength, default=own_suite)
         if strength(suite) < room.min_strength:
-            suite = max(SUITES.values(), key=strength)
-        epoch = self.draw(room.room_id, suite, self._roster_of(readers))
+            suite = kems.STRONGEST
+        epoch = self.draw(room.room_id, suite, self._roster_of(readers))._replace(authenticated=room.is_authenticated)
         self._insert(epoch)
         return epoch
 
@@ -77,6 +78,7 @@ class Epochs:
                 secret,
                 fields.roster_hash,
                 None,
+                self._rooms.get(fields.room_id).is_authenticated,
             )
         )
         if roster:
@@ -133,6 +135,7 @@ class Epochs:
             not epoch.retired
             and self._context.elapsed(epoch.started) < limits.EPOCH_LIFETIME
             and strength(epoch.suite) >= room.min_strength
+            and epoch.authenticated >= room.is_authenticated
             and self.holders(epoch) <= {self._context.me.digest, *(device.digest for device in readers)}
             and not self.lacking_psk(epoch, weaker)
         )
@@ -165,4 +168,4 @@ class Epochs:
         )
 
     def _insert(self, epoch: Epoch) -> None:
-        self._store.run("INSERT OR IGNORE INTO epochs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *epoch)
+        self._store.run("INSERT OR IGNORE INTO epochs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *epoch)

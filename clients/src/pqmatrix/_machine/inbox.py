@@ -1,14 +1,16 @@
-"""Post-quantum to-device messages: decrypts them in order, and parks those that came before their handshake."""
+"""Post-quantum to-device messages: decrypts them in order, and parks those that precede their handshake or PQ step."""
+
+from dataclasses import dataclass
 
 from msgspec import Struct
 from unpaddedbase64 import decode_base64, encode_base64
 
-from .._core import DuplicateError, inspect_message
+from .._core import DuplicateError, UnknownStepError, inspect_message
 from . import limits, wire
 from .answering import Answering
 from .asking import Asking
 from .channels import Channels
-from .context import Context, logger
+from .context import Part, logger
 from .delivery import Delivery
 from .device_lists import DeviceLists
 from .devices import Device, Devices, Listing, Trust
@@ -25,43 +27,27 @@ class _Content(Struct):
     m: str
 
 
-class Inbox:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        device_lists: DeviceLists,
-        rooms: Rooms,
-        peer_keys: PeerKeys,
-        channels: Channels,
-        epochs: Epochs,
-        outbound: Outbound,
-        unsealer: Unsealer,
-        delivery: Delivery,
-        wants: Wants,
-        asking: Asking,
-        answering: Answering,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._device_lists = device_lists
-        self._rooms = rooms
-        self._peer_keys = peer_keys
-        self._channels = channels
-        self._epochs = epochs
-        self._outbound = outbound
-        self._unsealer = unsealer
-        self._delivery = delivery
-        self._wants = wants
-        self._asking = asking
-        self._answering = answering
+@dataclass
+class Inbox(Part):
+    _devices: Devices
+    _device_lists: DeviceLists
+    _rooms: Rooms
+    _peer_keys: PeerKeys
+    _channels: Channels
+    _epochs: Epochs
+    _outbound: Outbound
+    _unsealer: Unsealer
+    _delivery: Delivery
+    _wants: Wants
+    _asking: Asking
+    _answering: Answering
 
     def receive(self, sender: str, content: object) -> None:
         self._open(sender, decode_base64(wire.parse(content, _Content).m))
 
     def _open(self, sender: str, message: bytes) -> None:
-        channel_id, digest, handshake = inspect_message(message)
+        info = inspect_message(message)
+        channel_id, digest, handshake = info.channel_id, info.sender, info.handshake
         if channel := self._channels.get(channel_id):
             device = self._devices.get(channel.device)
             if device.user_id != sender:
@@ -70,22 +56,27 @@ class Inbox:
                 plaintext = self._channels.decrypt(channel, message)
             except DuplicateError:
                 return
+            except UnknownStepError:
+                self._park(sender, channel_id, message)
+                plaintext = None
             if plaintext is None:
                 self._want_repair(sender, channel_id, device.digest)
             else:
-                self._dispatch(device, plaintext)
+                self._dispatch(device, plaintext, bool(channel.authenticated))
+                if info.takes_step:
+                    self._unpark(sender, channel_id)
         elif handshake is None:
             self._park(sender, channel_id, message)
             self._want_repair(sender, channel_id, digest)
         elif handshake[0].user_id != sender or handshake[0].digest == self._context.me.digest:
             raise ValueError("a handshake in another's name")
-        elif opened := self._channels.accept(channel_id, *handshake, message):
+        elif opened := self._channels.accept(info, *handshake, message):
             if opened[0].listing != Listing.LISTED:
                 # Anyone can make up identities, and each one is kept.
                 if not self._context.allow(f"unlisted {sender}", limits.ANSWERS):
                     raise ValueError("too many handshakes from unlisted devices")
                 self._device_lists.mark_stale([sender])
-            self._dispatch(*opened)
+            self._dispatch(*opened, bool(info.signing_key))
             self._unpark(sender, channel_id)
         else:
             self._want_repair(sender, channel_id, digest)
@@ -109,20 +100,22 @@ class Inbox:
             with self._context.skipping_bad_input("a parked message", sender):
                 self._open(sender, message)
 
-    def _dispatch(self, device: Device, plaintext: bytes) -> None:
+    def _dispatch(self, device: Device, plaintext: bytes, authenticated: bool) -> None:
         """The ratchet has moved on, and stays so even if the payload is of no use."""
         with self._context.skipping_bad_input("a pairwise payload", device.user_id):
             match payload := wire.decode_payload(plaintext):
                 case wire.RoomKey():
+                    if not authenticated and (payload.signed or self._rooms.get(payload.room_id).is_authenticated):
+                        raise ValueError("a key for an authenticated room, in a channel without ML-DSA")
                     self._unsealer.receive_key(device, payload)
                     if payload.rekey is not None:
                         self._follow_rekey(device, payload.room_id, payload.epoch_id, payload.rekey)
                 case wire.KeyRequest():
-                    self._answering.receive(device, payload)
+                    self._answering.receive(device, payload, authenticated=authenticated)
                 case wire.EpochAnswer():
                     self._unsealer.receive_grant(payload.epoch_id, payload.grant)
                 case wire.SessionAnswer():
-                    self._asking.receive_answer(device, payload)
+                    self._asking.receive_answer(device, payload, authenticated=authenticated)
                 case wire.Refusal():
                     self._asking.receive_refusal(device, payload)
                 case wire.Repair():

@@ -47,6 +47,8 @@ EPOCH_CANDIDATES = 8
 # Devices in a request. The first keeps each step short; the second is the module's own limit.
 BATCH = 100
 MODULE_BATCH = 1000
+# The module takes 4 MiB in a request, of which a roster can be 0.8.
+MODULE_BATCH_BYTES = 3_000_000
 # Tries for a request that fails with a server error, and for one that the server keeps refusing.
 REQUEST_TRIES = 3
 OUTBOX_REFUSALS = 5
@@ -79,6 +81,11 @@ MAX_PENDING_ROWS = 20_000
 # How long a sender can give a session again to one of its recipients.
 SHARE_LIFETIME = 90 * DAY
 CLEAN_UP_PERIOD = HOUR
+
+# Each upload to the vault costs a KEM ciphertext, so keys that come close together share one.
+VAULT_PERIOD = MINUTE
+# Keeps a parcel under the module's 512 KiB, even if every key brings its signer.
+KEYS_PER_PARCEL = 100
 
 # OWASP's 2023 figures for PBKDF2 with SHA-256 and SHA-512.
 PICKLE_KEY_ROUNDS = 600_000

@@ -27,16 +27,18 @@ from .olm import Olm
 from .outbound import Outbound, Session
 from .outbox import Outbox
 from .peer_keys import PeerKeys
-from .policy import REQUIRED
+from .policy import REQUIRED, Floor
 from .prekeys import Prekeys
 from .publisher import Publisher
 from .room_keys import RoomKeys
 from .rooms import Rooms
 from .sender import Sender
+from .signers import Signers
 from .store import Store
 from .sync import SyncReader
 from .timeline import Timeline
 from .unsealer import Unsealer
+from .vault import Vault
 from .wants import Wants
 
 
@@ -59,22 +61,26 @@ class Machine:
         self.publisher = Publisher(context, prekeys, module)
         self.outbound = outbound = Outbound(context)
         self.outbox = outbox = Outbox(context, outbound)
-        peer_keys = PeerKeys(context, module)
-        self.channels = channels = Channels(context, devices, prekeys, self.publisher, peer_keys, outbox)
+        signers = Signers(context, devices)
+        peer_keys = PeerKeys(context, module, signers)
+        self.channels = channels = Channels(context, devices, prekeys, self.publisher, peer_keys, outbox, signers)
         self.olm = olm = Olm(context, outbox)
         self.wants = wants = Wants(context)
-        self.room_keys = keys = RoomKeys(context, rooms, wants)
+        self.room_keys = keys = RoomKeys(context, rooms, wants, devices, signers)
+        self.vault = Vault(context, module, keys, signers)
         self.timeline = Timeline(context, devices, rooms, keys, wants)
-        self.epochs = epochs = Epochs(context, module)
+        self.epochs = epochs = Epochs(context, module, rooms)
         self._unsealer = unsealer = Unsealer(context, devices, prekeys, module, epochs, keys, wants)
         self._delivery = delivery = Delivery(
             context, devices, rooms, module, prekeys, peer_keys, channels, olm, epochs, outbound, keys
         )
         self._absent = AbsentReaders(context, devices, lists)
         self.sender = Sender(
-            context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox, self._absent
+            context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox, self._absent, signers
         )
-        self._asking = asking = Asking(context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys)
+        self._asking = asking = Asking(
+            context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys, rooms, signers
+        )
         self.answering = answering = Answering(context, devices, lists, rooms, channels, olm, epochs, outbound, keys)
         inbox = Inbox(
             context,
@@ -169,6 +175,8 @@ class Machine:
         yield from self._try("device query", self._absent.look_for())
         yield from self._try("delivery", self._delivery.deliver_all())
         yield from self._try("outbox", self.outbox.flush())
+        if self.vault.is_backup_due:
+            yield from self._try("backup to the vault", self.vault.back_up())
         if self.sync.is_drained and (
             self._cleaned_up is None or self.context.elapsed(self._cleaned_up) >= limits.CLEAN_UP_PERIOD
         ):
@@ -215,7 +223,7 @@ class Machine:
 
     def open_sessions(self, devices: list[Device]) -> Flow[None]:
         yield from self.channels.open_missing(
-            [d for d in devices if d.is_post_quantum], self.context.min_strength, set()
+            [d for d in devices if d.is_post_quantum], Floor(self.context.min_strength), set()
         )
         yield from self.olm.open_missing([d for d in devices if d.is_classical])
 

@@ -50,7 +50,7 @@ class _Roster(Struct):
     roster: bytes | None
 
 
-class _Empty(Struct):
+class Empty(Struct):
     pass
 
 
@@ -101,20 +101,20 @@ class ModuleApi:
         self._context.store.set(module_present="prekeys" in features, module_federates="federation" in features)
 
     def count(self) -> Flow[KeyCount]:
-        return self._call("keys/count", None, KeyCount)
+        return self.call("keys/count", None, KeyCount)
 
     def upload(self, serial: int, one_time_keys: list[bytes], rotating_key: bytes | None) -> Flow[KeyCount]:
-        return self._call(
+        return self.call(
             "keys/upload", {"serial": serial, "one_time_keys": one_time_keys, "rotating_key": rotating_key}, KeyCount
         )
 
     def retire(self, through: int) -> Flow[KeyCount]:
-        return self._call("keys/retire", {"through": through}, KeyCount)
+        return self.call("keys/retire", {"through": through}, KeyCount)
 
     def keys(self, endpoint: str, devices: Sequence[tuple[object, ...]]) -> Flow[list[bytes | bool | None]]:
         """Call `keys/claim` or `keys/rotating`. A failure reads as "no keys here"."""
         try:
-            answer = yield from self._call(endpoint, {"devices": devices}, _Keys)
+            answer = yield from self.call(endpoint, {"devices": devices}, _Keys)
             if len(answer.keys) == len(devices):
                 return answer.keys
         except RequestFailed as error:
@@ -127,26 +127,26 @@ class ModuleApi:
         """Returns the positions of the wraps that the module took."""
         body = {"epoch_id": epoch_id, "header": header, "roster": roster, "wraps": wraps}
         try:
-            answer = yield from self._call("ciphertexts/upload", body, _Refused)
+            answer = yield from self.call("ciphertexts/upload", body, _Refused)
         except RequestFailed as error:
             logger.warning("Using the stock route: %s", error)
             return set()
         return set(range(len(wraps))) - set(answer.refused)
 
     def mailbox(self) -> Flow[Mailbox]:
-        return self._call("ciphertexts/fetch", None, Mailbox)
+        return self.call("ciphertexts/fetch", None, Mailbox)
 
     def acknowledge(self, ids: list[bytes]) -> Flow[None]:
-        yield from self._call("ciphertexts/ack", {"ids": ids}, _Empty)
+        yield from self.call("ciphertexts/ack", {"ids": ids}, Empty)
 
     def roster(self, roster_hash: bytes) -> Flow[bytes | None]:
         try:
-            return (yield from self._call("rosters/fetch", {"hash": roster_hash}, _Roster)).roster
+            return (yield from self.call("rosters/fetch", {"hash": roster_hash}, _Roster)).roster
         except RequestFailed as error:
             logger.warning("Going without a roster: %s", error)
             return None
 
-    def _call(self, endpoint: str, body: object, shape: type[T]) -> Flow[T]:
+    def call(self, endpoint: str, body: object, shape: type[T]) -> Flow[T]:
         method, encoded = ("GET", None) if body is None else ("POST", wire.encode(body))
         request = Request(method, PREFIX + endpoint, encoded, "application/msgpack", may_repeat=False)
         response = yield request

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,12 +10,12 @@ from msgspec import Struct
 
 from .._core import StoredKey
 from . import limits, wire
-from .context import Context
+from .context import Part
 from .devices import Device
 from .http import Flow, batches
 from .outbox import Outbox
-from .peer_keys import claim_stock
 from .signatures import is_signed
+from .stock_claims import claim_stock
 
 
 class _Ciphertext(Struct):
@@ -49,11 +50,9 @@ class OlmMessage(NamedTuple):
     room_key: bytes | None = None
 
 
-class Olm:
-    def __init__(self, context: Context, outbox: Outbox) -> None:
-        self._context = context
-        self._store = context.store
-        self._outbox = outbox
+@dataclass
+class Olm(Part):
+    _outbox: Outbox
 
     def has_session(self, device: Device) -> bool:
         return bool(self._sessions(device.curve25519))

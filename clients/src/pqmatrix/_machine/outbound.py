@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core import StoredKey
-from .context import Context
+from .context import Part
 from .devices import Device
 
 
@@ -14,29 +14,26 @@ class Session(NamedTuple):
     room_id: str
     epoch_id: bytes
     post_quantum: bool
+    signed: bool
     created: int
     next_index: int
     secret: bytes  # None once it has ended
 
 
-class Outbound:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._store = context.store
-
+class Outbound(Part):
     def where(self, condition: str, *parameters: object) -> list[Session]:
         return [Session(*row) for row in self._store.run(f"SELECT * FROM outbound WHERE {condition}", *parameters)]
 
     def live(self, room_id: str) -> Session | None:
         return next(iter(self.where("room_id = ? AND secret IS NOT NULL", room_id)), None)
 
-    def start(self, room_id: str, epoch_id: bytes, *, post_quantum: bool) -> tuple[Session, StoredKey]:
+    def start(self, room_id: str, epoch_id: bytes, *, post_quantum: bool, signed: bool) -> tuple[Session, StoredKey]:
         self.end(room_id)
         secret, key = self._context.keyring.create_outbound()
         [row] = self._store.run(
-            """INSERT INTO outbound (session_id, room_id, epoch, post_quantum, created, secret)
-               VALUES (?, ?, ?, ?, ?, ?) RETURNING *""",
-            *(key.session_id, room_id, epoch_id, post_quantum, self._context.now(), secret),
+            """INSERT INTO outbound (session_id, room_id, epoch, post_quantum, signed, created, secret)
+               VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+            *(key.session_id, room_id, epoch_id, post_quantum, signed, self._context.now(), secret),
         )
         return Session(*row), key
 

@@ -2,21 +2,21 @@
 
 import secrets
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from . import limits
-from .context import Context, logger
+from .context import Part, logger
 from .devices import Device
 from .http import Flow, RequestFailed, call, client_path
 from .outbound import Outbound
 
 
-class Outbox:
-    def __init__(self, context: Context, outbound: Outbound) -> None:
-        self._store = context.store
-        self._outbound = outbound
+@dataclass
+class Outbox(Part):
+    _outbound: Outbound
 
     def add(
         self, event_type: str, messages: Iterable[tuple[Device, dict[str, Any]]], *, has_keys: bool = False

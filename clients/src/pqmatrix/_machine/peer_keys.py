@@ -1,23 +1,20 @@
 """Gets other devices' prekeys, from the module where it has them and otherwise by /keys/claim."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from msgspec import Struct
-from unpaddedbase64 import decode_base64
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._core import PrekeyInfo, verify_prekeys
 from .._types import strength
-from . import limits, wire
-from .context import Context, logger
+from . import kems, limits, wire
+from .context import Part, logger
 from .devices import Device
-from .http import Flow, batches, call, client_path
+from .http import Flow, batches
 from .module_api import ModuleApi
+from .policy import Floor
+from .signers import Signers
+from .stock_claims import claim_binary
 from .wire import KeyKind
-
-
-class _Claimed(Struct):
-    one_time_keys: dict[str, dict[str, dict[str, Any]]]
 
 
 class PeerKey(NamedTuple):
@@ -28,26 +25,12 @@ class PeerKey(NamedTuple):
     via_module: bool = False
 
 
-def claim_stock(addresses: Sequence[tuple[str, str]], algorithm: str) -> Flow[list[Any]]:
-    """The unchecked key of each device, or None."""
-    wanted: dict[str, dict[str, str]] = {}
-    for user_id, device_id in addresses:
-        wanted.setdefault(user_id, {})[device_id] = algorithm
-    if not wanted:
-        return []
-    answer = yield from call(
-        "POST", client_path("keys", "claim"), {"one_time_keys": wanted, "timeout": 10_000}, _Claimed
-    )
-    return [next(iter(answer.one_time_keys.get(user, {}).get(device, {}).values()), None) for user, device in addresses]
+@dataclass
+class PeerKeys(Part):
+    _module: ModuleApi
+    _signers: Signers
 
-
-class PeerKeys:
-    def __init__(self, context: Context, module: ModuleApi) -> None:
-        self._context = context
-        self._store = context.store
-        self._module = module
-
-    def rotating(self, device: Device) -> PeerKey | None:
+    def _rotating(self, device: Device) -> PeerKey | None:
         rows = self._store.run(
             """SELECT prekey, suite, via_module FROM rotating_keys JOIN devices ON id = device
                WHERE device = ? AND prekey NOT NULL""",
@@ -81,8 +64,15 @@ class PeerKeys:
             self._forget_old_keys([device for device in rest if device.id not in settled])
             refreshed.update(device.id for device in batch)
 
+    def for_wraps(
+        self, devices: Sequence[Device], floor: Floor, refreshed: set[int]
+    ) -> Flow[list[tuple[Device, PeerKey]]]:
+        """The rotating key of each device that has a usable one."""
+        yield from self.refresh_rotating(devices, refreshed)
+        return (yield from self._meeting(floor, [(d, key) for d in devices if (key := self._rotating(d))]))
+
     def for_handshakes(
-        self, devices: Sequence[Device], min_strength: int, refreshed: set[int]
+        self, devices: Sequence[Device], floor: Floor, refreshed: set[int]
     ) -> Flow[list[tuple[Device, PeerKey]]]:
         """A one-time key for each device, or else its rotating key. Devices with neither are left out."""
         local = [device for device in devices if self._module.reaches(device.user_id)]
@@ -94,21 +84,22 @@ class PeerKeys:
             refreshed |= self._accept_rotating(claimed, via_module=True)
         answered = {device.id for device, _ in claimed}
         claimed += yield from self._claim_stock([d for d in devices if d.id not in answered], wire.ONE_TIME_ALGORITHM)
-        keys: dict[int, PeerKey | None] = {
-            device.id: PeerKey(key.encoded, key.suite)
+        one_time = [
+            (device, PeerKey(key.encoded, key.suite))
             for device, key in claimed
             if key.kind == KeyKind.ONE_TIME
             and -limits.CLOCK_SKEW <= self._context.now() - key.created < limits.ONE_TIME_KEY_LIFETIME
-            and strength(key.suite) >= min_strength
-        }
-        starved = [device for device in devices if device.id not in keys]
-        yield from self.refresh_rotating(starved, refreshed)
-        keys |= {device.id: self.rotating(device) for device in starved}
-        return [(device, key) for device in devices if (key := keys[device.id]) and strength(key.suite) >= min_strength]
+        ]
+        keys = yield from self._meeting(floor, one_time)
+        supplied = {device.id for device, _ in keys}
+        return keys + (yield from self.for_wraps([d for d in devices if d.id not in supplied], floor, refreshed))
+
+    def _meeting(self, floor: Floor, keys: list[tuple[Device, PeerKey]]) -> Flow[list[tuple[Device, PeerKey]]]:
+        keys = [(d, key) for d, key in keys if strength(key.suite) >= floor.strength and kems.is_available(key.suite)]
+        return (yield from self._signers.keep_attested(keys)) if floor.authenticated else keys
 
     def _claim_stock(self, devices: Sequence[Device], algorithm: str) -> Flow[list[tuple[Device, PrekeyInfo]]]:
-        keys = yield from claim_stock([(d.user_id, d.device_id) for d in devices], algorithm)
-        return _verify(devices, [_from_base64(key) for key in keys])
+        return _verify(devices, (yield from claim_binary(devices, algorithm)))
 
     def _known_key_id(self, device: Device) -> bytes | None:
         key_id: bytes | None = self._store.value(
@@ -146,13 +137,6 @@ class PeerKeys:
             "UPDATE rotating_keys SET prekey = NULL, via_module = 0 WHERE device = ? AND created < ?",
             ((device.id, oldest) for device in unanswered),
         )
-
-
-def _from_base64(value: Any) -> bytes | None:
-    try:
-        return decode_base64(value) if isinstance(value, str) else None
-    except ValueError:
-        return None
 
 
 def _verify(devices: Sequence[Device], keys: Sequence[object]) -> list[tuple[Device, PrekeyInfo]]:

@@ -2,10 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from .._types import MODES, SUITES, strength
+from .._types import ML_KEMS, MODES, SUITES, strength
 from .wire import POLICY_FIELD
 
-PREFERRED, REQUIRED = range(2)
+PREFERRED, REQUIRED, AUTHENTICATED = range(3)
+
+
+class Floor(NamedTuple):
+    """The least that a channel or a prekey must offer."""
+
+    strength: int = 0
+    authenticated: bool = False
 
 
 class Policy(NamedTuple):
@@ -25,11 +32,11 @@ def read_policy(content: dict[str, Any]) -> Policy:
     policy = content[POLICY_FIELD]
     if isinstance(policy, dict) and policy.get("version", 1) == 1:
         mode, min_kem = policy.get("mode"), policy.get("min_kem")
-        if mode in MODES and min_kem in (None, *SUITES):
+        if mode in MODES and min_kem in (None, *ML_KEMS):
             return Policy(MODES.index(mode), strength(SUITES[min_kem]) if min_kem else 0)
     return Policy(REQUIRED, unknown=ascii(policy)[:200])
 
 
 def write_policy(mode: str, min_strength: int) -> dict[str, Any]:
-    kems = [name for name, suite in SUITES.items() if strength(suite) == min_strength]
+    kems = [name for name in ML_KEMS if strength(SUITES[name]) == min_strength]
     return {"version": 1, "mode": mode, **({"min_kem": kems[0]} if kems else {})}

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from .._types import SUITES, strength
-from . import limits
+from .._types import SUITES
+from . import kems, limits, wire
 from .context import Context, logger
 from .wire import KeyKind
 
@@ -44,9 +44,8 @@ class Prekeys:
         return self._create(KeyKind.ONE_TIME, self._suite, count, self._context.now(), serial=serial)
 
     def create_for_request(self) -> bytes:
-        """The strongest suite, so that no room's floor stands in the way of an answer."""
         now = self._context.now()
-        suite = max(SUITES.values(), key=strength)
+        suite = kems.for_requests(self._suite)
         return self._create(KeyKind.REQUEST, suite, 1, now, retired=now + limits.PENDING_LIFETIME)[0].encoded
 
     @property
@@ -125,7 +124,10 @@ class Prekeys:
             else []
         )
         self._store.run_many(
-            "INSERT INTO prekeys VALUES (?, ?, ?, ?, ?, ?, ?)",
-            ((key_id, kind, suite, serial, date, retired, secret) for key_id, _, secret in keys),
+            "INSERT INTO prekeys VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)",
+            (
+                (key_id, kind, suite, serial, date, retired, secret, wire.labelled_hash("prekey", public))
+                for key_id, public, secret in keys
+            ),
         )
         return [Published(key_id, encoded) for key_id, encoded, _ in keys]

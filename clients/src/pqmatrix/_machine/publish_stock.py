@@ -9,9 +9,9 @@ from . import limits, wire
 from .context import Context
 from .http import Flow, call, client_path
 from .module_api import ModuleApi
-from .peer_keys import claim_stock
 from .prekeys import Prekeys
 from .signatures import sign
+from .stock_claims import claim_stock
 
 
 class _Counts(Struct):

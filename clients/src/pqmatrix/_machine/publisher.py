@@ -1,9 +1,10 @@
 """Keeps our keys published on both routes."""
 
 from .context import Context
-from .http import Flow
+from .http import Flow, RequestFailed
 from .module_api import ModuleApi
 from .prekeys import OwnPrekey, Prekeys
+from .publish_attestation import AttestationPublisher
 from .publish_module import ModulePublisher
 from .publish_stock import StockPublisher
 from .wire import KeyKind
@@ -16,11 +17,16 @@ class Publisher:
         self._module = module
         self.stock = StockPublisher(context, prekeys, module)
         self._in_module = ModulePublisher(context, prekeys, module)
+        self._attestation = AttestationPublisher(context)
 
     @property
     def is_due(self) -> bool:
         return not self._context.is_backing_off("publish") and (
-            self._module.is_check_due or self._prekeys.is_rotation_due or self.stock.is_due or self._in_module.is_due
+            self._module.is_check_due
+            or self._prekeys.is_rotation_due
+            or self.stock.is_due
+            or self._in_module.is_due
+            or self._attestation.is_due
         )
 
     def note_handshake(self, user_id: str, prekey: OwnPrekey) -> None:
@@ -39,13 +45,19 @@ class Publisher:
             self._in_module.recount()
         self._prekeys.rotate_if_due()
         # The module may find that all keys must be replaced, which takes a second round.
-        for _ in range(2):
-            if self.stock.is_due:
-                yield from self.stock.publish()
-            if self._in_module.is_due:
-                yield from self._in_module.publish()
+        try:
+            for _ in range(2):
+                if self.stock.is_due:
+                    yield from self.stock.publish()
+                if self._in_module.is_due:
+                    yield from self._in_module.publish()
+        except RequestFailed:
+            # A failing module must not keep the keys of the stock route from being attested.
+            yield from self._attest()
+            raise
         if self.stock.has_rotating_key and (self._in_module.has_rotating_key or not self._module.is_present):
             self._prekeys.retire_old_rotating()
+        yield from self._attest()
         if not (self.stock.is_due or self._in_module.is_due):
             self._context.record_attempt("publish", failed=False)
 
@@ -53,3 +65,7 @@ class Publisher:
         self._prekeys.replace_all()
         yield from self._module.discover()
         yield from self.publish()
+
+    def _attest(self) -> Flow[None]:
+        if self.stock.has_rotating_key and self._attestation.is_due:
+            yield from self._attestation.publish()

@@ -1,17 +1,24 @@
 """Megolm keys that we can read with. Each is bound to a room and a sender, and has a label that never rises."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import msgspec
+from unpaddedbase64 import decode_base64, encode_base64
 
 from .._core import StoredKey
 from .._types import strength
 from . import wire
-from .context import Context, logger
+from .context import Part, logger
+from .devices import Devices, Pin
 from .rooms import Rooms
+from .signers import Signers
 from .wants import Wants
 from .wire import Origin, Subject
 
 _EXPORT_MARKER = "org.pqmatrix.post_quantum"
+_EXPORT_SIGNER = "org.pqmatrix.signer"
 
 
 class Label(NamedTuple):
@@ -19,6 +26,8 @@ class Label(NamedTuple):
     suite: int = 0
     # Whether anyone holds it to be post-quantum. If so, it never leaves by a classical path.
     confined: bool = False
+    # The device that signs the session's events with ML-DSA, if they are signed.
+    signer: int | None = None
 
 
 class RoomKey(NamedTuple):
@@ -31,6 +40,7 @@ class RoomKey(NamedTuple):
     first_index: int
     suite: int
     confined: bool
+    signer: int | None
     second_hand: bool
     secret: bytes
 
@@ -39,12 +49,12 @@ class RoomKey(NamedTuple):
         return Origin(self.sender, self.curve25519, self.ed25519)
 
 
-class RoomKeys:
-    def __init__(self, context: Context, rooms: Rooms, wants: Wants) -> None:
-        self._context = context
-        self._store = context.store
-        self._rooms = rooms
-        self._wants = wants
+@dataclass
+class RoomKeys(Part):
+    _rooms: Rooms
+    _wants: Wants
+    _devices: Devices
+    _signers: Signers
 
     def by_session(self, session_id: str) -> list[RoomKey]:
         """Every claim to the session. Another member's claim to it cannot displace its owner's."""
@@ -62,8 +72,8 @@ class RoomKeys:
             (k for k in self.by_session(key.session_id) if k.room_id == room_id and _same_claim(k, origin)), None
         )
         if known is None:
-            self._store.run(
-                "INSERT INTO room_keys VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            row_id = self._store.value(
+                "INSERT INTO room_keys VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
                 *(
                     key.session_id,
                     room_id,
@@ -76,6 +86,7 @@ class RoomKeys:
                     key.blob,
                 ),
             )
+            self._queue_for_vault(row_id)
         elif not self._merge(known, origin, key, label, second_hand=second_hand):
             return False
         self._store.run("UPDATE waiting SET ready = 1 WHERE session_id = ? AND room_id = ?", key.session_id, room_id)
@@ -93,14 +104,38 @@ class RoomKeys:
         # A copy from a file says nothing of how the key travelled. Any other copy can only lower the label.
         suite = min(known.suite, label.suite, key=strength) if origin.user_id else known.suite
         owner = origin if is_first_word else known.origin
-        self._store.run(
-            """UPDATE room_keys SET sender = ?, curve25519 = ?, ed25519 = ?, first_index = ?, suite = ?, confined = ?,
-               second_hand = ?, secret = ? WHERE id = ?""",
-            *(owner.user_id, owner.curve25519, owner.ed25519, key.index if is_better else known.first_index, suite),
-            *(known.confined or label.confined, known.second_hand and second_hand),
-            *(key.blob if is_better else known.secret, known.id),
+        signer = label.signer if known.signer is None else known.signer
+        if is_first_word and known.signer not in (None, label.signer):
+            logger.warning("Ignoring a key for session %s that names another signer", key.session_id)
+            return False
+        merged = known._replace(
+            sender=owner.user_id,
+            curve25519=owner.curve25519,
+            ed25519=owner.ed25519,
+            first_index=key.index if is_better else known.first_index,
+            suite=suite,
+            confined=known.confined or label.confined,
+            signer=signer,
+            second_hand=known.second_hand and second_hand,
+            secret=key.blob if is_better else known.secret,
         )
-        return is_better
+        if merged != known:
+            self._store.run("REPLACE INTO room_keys VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *merged)
+            self._queue_for_vault(known.id)
+        return is_better or signer != known.signer
+
+    def _queue_for_vault(self, row_id: int) -> None:
+        self._store.run(
+            "REPLACE INTO vault_queue SELECT NULL, ? FROM state WHERE name = 'vault_id' AND value NOT NULL", row_id
+        )
+
+    def signer_of(self, key: RoomKey) -> wire.Signer | None:
+        """The signer that we stand behind. One that came second-hand was judged by the device that passed it on."""
+        if key.signer is None or (
+            key.signer and not key.second_hand and self._devices.get(key.signer).pin == Pin.USURPER
+        ):
+            return None
+        return self._signers.get(key.signer)
 
     def announce(self, event_type: str, room_id: str, session_id: str, sender: Origin) -> None:
         content = {"algorithm": wire.MEGOLM, "room_id": room_id, "session_id": session_id}
@@ -112,6 +147,7 @@ class RoomKeys:
         """In the specification's format. This is the one place where keys leave the core."""
         for row in self._store.run("SELECT * FROM room_keys"):
             key = RoomKey(*row)
+            signer = self.signer_of(key)
             yield {
                 "algorithm": wire.MEGOLM,
                 "room_id": key.room_id,
@@ -121,6 +157,7 @@ class RoomKeys:
                 "forwarding_curve25519_key_chain": [],
                 "session_key": self._context.keyring.export_key(key.secret),
                 **({_EXPORT_MARKER: True} if key.confined else {}),
+                **({_EXPORT_SIGNER: encode_base64(wire.encode(signer))} if signer else {}),
             }
 
     def import_entry(self, entry: Any, *, second_hand: bool = True) -> bool:
@@ -132,12 +169,17 @@ class RoomKeys:
                 try:
                     key = self._context.keyring.import_key(exported)
                     origin = wire.parse(["", curve25519, ed25519], Origin)
+                    signer = self._signers.adopt(_read_signer(entry.get(_EXPORT_SIGNER)), origin)
                 except wire.MALFORMED:
                     return False
                 if wire.is_name(room_id):
-                    self.add(room_id, origin, key, Label(confined=_EXPORT_MARKER in entry), second_hand=second_hand)
+                    self.add(room_id, origin, key, Label(0, _EXPORT_MARKER in entry, signer), second_hand=second_hand)
                     return True
         return False
+
+
+def _read_signer(field: object) -> wire.Signer | None:
+    return msgspec.msgpack.decode(decode_base64(field), type=wire.Signer) if isinstance(field, str) else None
 
 
 def _same_claim(known: RoomKey, origin: Origin) -> bool:

@@ -10,7 +10,7 @@ from . import limits, wire
 from .context import Context
 from .device_lists import DeviceLists
 from .http import Flow, RequestFailed, call, client_path
-from .policy import REQUIRED, PolicyError, read_policy, write_policy
+from .policy import AUTHENTICATED, REQUIRED, Floor, PolicyError, read_policy, write_policy
 from .store import LIST, as_list
 
 _ENCRYPTION = "m.room.encryption"
@@ -32,6 +32,14 @@ class Room(NamedTuple):
     member_since: int = 0
     loaded: bool = False
     changes: int = 0
+
+    @property
+    def is_authenticated(self) -> bool:
+        return self.mode >= AUTHENTICATED
+
+    @property
+    def floor(self) -> Floor:
+        return Floor(self.min_strength, self.is_authenticated)
 
 
 class _Event(NamedTuple):

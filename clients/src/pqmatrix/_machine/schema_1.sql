@@ -29,10 +29,14 @@ CREATE TABLE devices (
     listing INTEGER NOT NULL DEFAULT 0,
     trust INTEGER NOT NULL DEFAULT 0,
     downgraded INTEGER NOT NULL DEFAULT 0,
-    suite INTEGER NOT NULL DEFAULT 0
+    suite INTEGER NOT NULL DEFAULT 0,
+    pin INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX devices_by_user ON devices (user_id, device_id);
 CREATE INDEX devices_by_key ON devices (ed25519);
+
+-- ML-DSA keys, with the hashes of the prekeys that each device last attested.
+CREATE TABLE signers (device INTEGER PRIMARY KEY, key BLOB NOT NULL, prekeys BLOB NOT NULL DEFAULT x'');
 
 -- `prekey` is null when only a date is known that the next key must reach.
 CREATE TABLE rotating_keys (
@@ -57,6 +61,8 @@ CREATE TABLE rooms (
     changes INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
 
+CREATE INDEX authenticated_rooms ON rooms (mode) WHERE mode >= 2;
+
 CREATE TABLE members (
     room_id TEXT NOT NULL,
     user_id TEXT NOT NULL,
@@ -73,7 +79,9 @@ CREATE TABLE prekeys (
     serial INTEGER,
     created INTEGER NOT NULL,
     retired INTEGER,
-    secret BLOB NOT NULL
+    secret BLOB NOT NULL,
+    hash BLOB NOT NULL,
+    attested INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX prekeys_in_use ON prekeys (kind, created) WHERE retired IS NULL;
 
@@ -87,6 +95,7 @@ CREATE TABLE channels (
     id BLOB PRIMARY KEY,
     device INTEGER NOT NULL,
     suite INTEGER NOT NULL,
+    authenticated INTEGER NOT NULL,
     turn INTEGER NOT NULL,
     broken INTEGER NOT NULL DEFAULT 0,
     secret BLOB NOT NULL
@@ -101,7 +110,7 @@ CREATE TABLE olm_sessions (
     PRIMARY KEY (curve25519, id)
 );
 
--- Pairwise messages whose handshake has not arrived.
+-- Pairwise messages whose handshake or PQ step has not arrived.
 CREATE TABLE inbox (
     id INTEGER PRIMARY KEY,
     sender TEXT NOT NULL,
@@ -120,6 +129,7 @@ CREATE TABLE outbox (
 );
 
 -- `vouched`: we made it, or a pairwise message proved that its sender holds it.
+-- `authenticated`: the room was so when the epoch came.
 CREATE TABLE epochs (
     id BLOB PRIMARY KEY,
     room_id TEXT NOT NULL,
@@ -132,7 +142,8 @@ CREATE TABLE epochs (
     header BLOB NOT NULL,
     secret BLOB NOT NULL,
     roster_hash BLOB NOT NULL,
-    roster BLOB
+    roster BLOB,
+    authenticated INTEGER NOT NULL
 );
 CREATE INDEX epochs_by_room ON epochs (room_id, started);
 
@@ -159,6 +170,7 @@ CREATE TABLE sealed_keys (
     session_id TEXT NOT NULL,
     device INTEGER NOT NULL,
     post_quantum INTEGER NOT NULL,
+    signed INTEGER NOT NULL,
     sealed BLOB NOT NULL,
     created INTEGER NOT NULL,
     UNIQUE (epoch, room_id, device, sealed)
@@ -172,6 +184,7 @@ CREATE TABLE outbound (
     room_id TEXT NOT NULL,
     epoch BLOB NOT NULL,
     post_quantum INTEGER NOT NULL,
+    signed INTEGER NOT NULL,
     created INTEGER NOT NULL,
     next_index INTEGER NOT NULL DEFAULT 0,
     secret BLOB
@@ -215,6 +228,7 @@ CREATE TABLE withheld_received (
 );
 
 -- `suite` is 0 unless the label is post-quantum. A `confined` key never leaves by a classical path.
+-- `signer` is the device that signs the session's events, 0 for our own, or null if they are unsigned.
 CREATE TABLE room_keys (
     id INTEGER PRIMARY KEY,
     session_id TEXT NOT NULL,
@@ -225,10 +239,14 @@ CREATE TABLE room_keys (
     first_index INTEGER NOT NULL,
     suite INTEGER NOT NULL,
     confined INTEGER NOT NULL,
+    signer INTEGER,
     second_hand INTEGER NOT NULL,
     secret BLOB NOT NULL
 );
 CREATE INDEX room_keys_by_session ON room_keys (session_id);
+
+-- Room keys that the vault lacks. A key that changes during an upload gets a new row.
+CREATE TABLE vault_queue (id INTEGER PRIMARY KEY AUTOINCREMENT, key INTEGER NOT NULL UNIQUE);
 
 -- Short hashes that tie each ciphertext to the first event that carried it.
 CREATE TABLE seen (ciphertext BLOB PRIMARY KEY, event BLOB NOT NULL) WITHOUT ROWID;
@@ -277,6 +295,7 @@ CREATE TABLE requests (
     device INTEGER,
     prekey BLOB,
     suite INTEGER,
+    authenticated INTEGER NOT NULL,
     held INTEGER NOT NULL DEFAULT 0,
     created INTEGER NOT NULL
 );

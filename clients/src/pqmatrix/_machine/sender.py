@@ -1,13 +1,16 @@
 """Decides which Megolm session a message may use, and who is owed its key."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
+
+from unpaddedbase64 import encode_base64
 
 from .._types import Blocker, Obstacle
 from . import limits, wire
 from .absent_readers import AbsentReaders
 from .audience import Audience, UnverifiedDevice
-from .context import Context
+from .context import Part
 from .delivery import Delivery
 from .device_lists import DeviceLists
 from .devices import Devices, Trust
@@ -19,37 +22,24 @@ from .peer_keys import PeerKeys
 from .policy import PolicyError
 from .room_keys import Label, RoomKeys
 from .rooms import Room, Rooms
+from .signers import OURSELVES, Signers
 
-_WITHHELD_CODES = {None: "m.blacklisted", Obstacle.IDENTITY_CHANGED: "m.unverified"}
+_WITHHELD_CODES = {None: "m.blacklisted", Obstacle.IDENTITY_CHANGED: "m.unverified", Obstacle.REPLACED: "m.unverified"}
 
 
-class Sender:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        device_lists: DeviceLists,
-        rooms: Rooms,
-        peer_keys: PeerKeys,
-        epochs: Epochs,
-        outbound: Outbound,
-        room_keys: RoomKeys,
-        delivery: Delivery,
-        outbox: Outbox,
-        absent: AbsentReaders,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._device_lists = device_lists
-        self._rooms = rooms
-        self._peer_keys = peer_keys
-        self._epochs = epochs
-        self._outbound = outbound
-        self._room_keys = room_keys
-        self._delivery = delivery
-        self._outbox = outbox
-        self._absent = absent
+@dataclass
+class Sender(Part):
+    _devices: Devices
+    _device_lists: DeviceLists
+    _rooms: Rooms
+    _peer_keys: PeerKeys
+    _epochs: Epochs
+    _outbound: Outbound
+    _room_keys: RoomKeys
+    _delivery: Delivery
+    _outbox: Outbox
+    _absent: AbsentReaders
+    _signers: Signers
 
     def prepare(self, room_id: str, *, ignore_unverified: bool, rekey: bool = False) -> Flow[Session]:
         """Return a session that exactly the room's readers hold or are owed.
@@ -107,6 +97,9 @@ class Sender:
             "session_id": session.session_id,
             "ciphertext": self._outbound.encrypt(session, plaintext),
         }
+        if session.signed:
+            signature = self._context.keyring.sign_event((session.room_id, session.session_id, encrypted["ciphertext"]))
+            encrypted[wire.SIGNATURE_FIELD] = encode_base64(signature)
         if "m.relates_to" in content:
             encrypted["m.relates_to"] = content["m.relates_to"]
         return {**encrypted, wire.MARKER_FIELD: 1} if session.post_quantum else encrypted
@@ -120,7 +113,11 @@ class Sender:
         yield from self._peer_keys.refresh_rotating(
             [d for d in audience.post_quantum if not d.suite] + audience.weak, set()
         )
-        return self._audience(room).blockers
+        audience = self._audience(room)
+        if room.is_authenticated:
+            unattested = yield from self._signers.without_attestation(audience.post_quantum)
+            audience.excluded += [(device, Obstacle.UNATTESTED) for device in unattested]
+        return audience.blockers
 
     def _needs_loading(self, room: Room) -> bool:
         return not room.loaded or bool(self._device_lists.stale(self._rooms.readers(room)))
@@ -161,6 +158,7 @@ class Sender:
                 epoch
                 and self._epochs.fits(epoch, room, audience.post_quantum)
                 and bool(session.post_quantum) != bool(audience.classical)
+                and session.signed == room.is_authenticated
                 and self._outbound.readers(session) <= {device.id for device in audience.readers}
                 and all(self._rooms.has_reader(room, user_id) for user_id in self._absent.of(session))
             ):
@@ -171,8 +169,10 @@ class Sender:
         epoch = epoch or self._epochs.create(room, audience.post_quantum)
         if rekey:
             self._epochs.retire_all_but(room.room_id, epoch.id)
-        session, key = self._outbound.start(room.room_id, epoch.id, post_quantum=not audience.classical)
-        label = Label(epoch.suite, confined=True) if session.post_quantum else Label()
+        session, key = self._outbound.start(
+            room.room_id, epoch.id, post_quantum=not audience.classical, signed=room.is_authenticated
+        )
+        label = Label(epoch.suite, True, OURSELVES if session.signed else None) if session.post_quantum else Label()
         self._room_keys.add(room.room_id, self._context.origin, key, label)
         return session
 

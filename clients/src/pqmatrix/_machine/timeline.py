@@ -3,19 +3,21 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
 from unpaddedbase64 import decode_base64
 
-from .._core import UnknownIndexError, megolm_index
+from .._core import UnknownIndexError, check_signer, megolm_index, verify_event
 from .._types import Protection, Unreadable
 from . import limits, wire
-from .context import Context
-from .devices import Devices, Trust
+from .context import Part
+from .devices import Devices
 from .room_keys import RoomKey, RoomKeys
 from .rooms import Rooms
+from .signers import OURSELVES
 from .store import LIST, as_list
 from .wants import Wants
 from .wire import Subject
@@ -30,6 +32,7 @@ class _Content(Struct):
     device_id: wire.Name = ""
     sender_key: wire.Name = ""
     marker: Any = field(default=None, name=wire.MARKER_FIELD)
+    signature: Any = field(default=None, name=wire.SIGNATURE_FIELD)
 
 
 class EncryptedEvent(Struct):
@@ -51,16 +54,15 @@ class Decrypted(NamedTuple):
     protection: Protection
     verified: bool
     sender_key: str
+    signed: bool
 
 
-class Timeline:
-    def __init__(self, context: Context, devices: Devices, rooms: Rooms, room_keys: RoomKeys, wants: Wants) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._rooms = rooms
-        self._room_keys = room_keys
-        self._wants = wants
+@dataclass
+class Timeline(Part):
+    _devices: Devices
+    _rooms: Rooms
+    _room_keys: RoomKeys
+    _wants: Wants
 
     def decrypt(self, room_id: str, source: dict[str, Any], *, wait: bool = False) -> Decrypted | Unreadable:
         """A missing key is asked for. With `wait`, the event comes back from `late_events` once it is there."""
@@ -116,13 +118,36 @@ class Timeline:
             return Unreadable.CORRUPT
         if plaintext.room_id != room_id:
             return Unreadable.WRONG_ROOM
-        if self._is_replay(key, event):
+        signed = key.signer is not None
+        if signed and not self._has_valid_signature(key, event):
+            return Unreadable.UNSIGNED
+        ciphertext, event_hash = _marks(key, event)
+        first_carrier = self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext)
+        if first_carrier is None:
+            # What we read before the room became authenticated stays readable.
+            if not signed and self._rooms.get(room_id).is_authenticated:
+                return Unreadable.UNSIGNED
+            self._store.run("INSERT INTO seen VALUES (?, ?)", ciphertext, event_hash)
+        elif first_carrier != event_hash:
             return Unreadable.REPLAYED
+        if signed:
+            is_ours, owners = key.signer == OURSELVES, [device for device in owners if device.id == key.signer]
         latest = max((d for d in owners if d.user_id == event.sender), key=lambda device: device.id, default=None)
-        is_trusted = event.sender == me.user_id if is_ours else latest is not None and latest.trust == Trust.VERIFIED
-        verified = is_trusted and not key.second_hand
+        is_trusted = event.sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
+        verified = bool(is_trusted) and not key.second_hand
         protection = Protection.POST_QUANTUM if key.suite else Protection.CLASSICAL
-        return Decrypted(plaintext.type, plaintext.content, protection, verified, key.curve25519)
+        return Decrypted(plaintext.type, plaintext.content, protection, verified, key.curve25519, signed)
+
+    def _has_valid_signature(self, key: RoomKey, event: EncryptedEvent) -> bool:
+        content, signer = event.content, self._room_keys.signer_of(key)
+        if signer is None or not isinstance(content.signature, str):
+            return False
+        try:
+            parts = (key.room_id, content.session_id, content.ciphertext)
+            verify_event(signer.descriptor, signer.key, parts, decode_base64(content.signature))
+            return check_signer(signer.descriptor, signer.key).user_id == event.sender
+        except wire.MALFORMED:
+            return False
 
     def _why_no_key(self, room_id: str, event: EncryptedEvent) -> Unreadable:
         session_id = event.content.session_id
@@ -137,14 +162,6 @@ class Timeline:
         if any(key.room_id == room_id for key in claims):
             return Unreadable.WRONG_SENDER
         return Unreadable.WRONG_ROOM if any(key.sender == event.sender for key in claims) else Unreadable.NO_KEY
-
-    def _is_replay(self, key: RoomKey, event: EncryptedEvent) -> bool:
-        """Goes by the signature, not the index: a sender restored from a backup reuses indices in good faith."""
-        signature = decode_base64(event.content.ciphertext)[-64:]
-        ciphertext = hashlib.sha256(b"%d " % key.id + signature).digest()[:12]
-        event_hash = hashlib.sha256(event.event_id.encode()).digest()[:12]
-        self._store.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", ciphertext, event_hash)
-        return bool(self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext) != event_hash)
 
     def _could_be_for_us(self, room_id: str, event: EncryptedEvent) -> bool:
         # Our clock dated the store, and may be a time zone away from the server's.
@@ -172,3 +189,11 @@ class Timeline:
             latest=latest,
             at_once=at_once,
         )
+
+
+def _marks(key: RoomKey, event: EncryptedEvent) -> tuple[bytes, bytes]:
+    """Goes by the signature, not the index: a sender restored from a backup reuses indices in good faith."""
+    signature = decode_base64(event.content.ciphertext)[-64:]
+    return hashlib.sha256(b"%d " % key.id + signature).digest()[:12], hashlib.sha256(event.event_id.encode()).digest()[
+        :12
+    ]

@@ -1,10 +1,12 @@
 """Brings sealed Megolm keys and their PSKs together, whichever comes first and by whichever route."""
 
+from dataclasses import dataclass
+
 from unpaddedbase64 import encode_base64
 
 from .._core import sealed_session_id, wrap_prekey_id
 from . import limits, wire
-from .context import Context, logger
+from .context import Part, logger
 from .devices import Device, Devices
 from .epochs import Epoch, Epochs
 from .http import Flow, RequestFailed
@@ -19,41 +21,31 @@ def origin_of(device: Device) -> Origin:
     return Origin(device.user_id, device.curve25519, device.ed25519)
 
 
-class Unsealer:
-    def __init__(
-        self,
-        context: Context,
-        devices: Devices,
-        prekeys: Prekeys,
-        module: ModuleApi,
-        epochs: Epochs,
-        room_keys: RoomKeys,
-        wants: Wants,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._devices = devices
-        self._prekeys = prekeys
-        self._module = module
-        self._epochs = epochs
-        self._room_keys = room_keys
-        self._wants = wants
+@dataclass
+class Unsealer(Part):
+    _devices: Devices
+    _prekeys: Prekeys
+    _module: ModuleApi
+    _epochs: Epochs
+    _room_keys: RoomKeys
+    _wants: Wants
 
     def receive_key(self, sender: Device, message: wire.RoomKey) -> None:
         session_id = sealed_session_id(message.sealed)
         if message.grant:
             self.receive_grant(message.epoch_id, message.grant)
         if epoch := self._epochs.get(message.epoch_id):
-            self._unseal(epoch, message.room_id, sender, message.post_quantum, message.sealed)
+            self._unseal(epoch, message.room_id, sender, message.post_quantum, message.signed, message.sealed)
             return
         self._store.run(
-            "INSERT OR IGNORE INTO sealed_keys VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO sealed_keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             *(
                 message.epoch_id,
                 message.room_id,
                 session_id,
                 sender.id,
                 message.post_quantum,
+                message.signed,
                 message.sealed,
                 self._context.now(),
             ),
@@ -79,10 +71,10 @@ class Unsealer:
         epoch = self._epochs.add(epoch_id, grant.header, secret, grant.roster)
         self._wants.remove(self._wants.find(Subject.EPOCH, epoch.room_id, encode_base64(epoch_id)))
         waiting = self._store.run(
-            "DELETE FROM sealed_keys WHERE epoch = ? RETURNING room_id, device, post_quantum, sealed", epoch_id
+            "DELETE FROM sealed_keys WHERE epoch = ? RETURNING room_id, device, post_quantum, signed, sealed", epoch_id
         )
-        for room_id, device, post_quantum, sealed in waiting:
-            self._unseal(epoch, room_id, self._devices.get(device), post_quantum, sealed)
+        for room_id, device, post_quantum, signed, sealed in waiting:
+            self._unseal(epoch, room_id, self._devices.get(device), post_quantum, signed, sealed)
 
     @property
     def is_mailbox_due(self) -> bool:
@@ -102,7 +94,9 @@ class Unsealer:
                 return
         raise RequestFailed("The mailbox is still not empty")
 
-    def _unseal(self, epoch: Epoch, room_id: str, sender: Device, post_quantum: bool, sealed: bytes) -> None:
+    def _unseal(
+        self, epoch: Epoch, room_id: str, sender: Device, post_quantum: bool, signed: bool, sealed: bytes
+    ) -> None:
         try:
             if epoch.room_id != room_id:
                 raise ValueError("its epoch belongs to another room")
@@ -110,7 +104,8 @@ class Unsealer:
         except wire.MALFORMED as error:
             logger.warning("Ignoring a room key from %r: %s", sender.user_id, error)
             return
-        self._epochs.vouch(epoch, sender)
-        label = Label(epoch.suite, confined=True) if post_quantum else Label()
+        if signed or not epoch.authenticated:
+            self._epochs.vouch(epoch, sender)
+        label = Label(epoch.suite, True, sender.id if signed else None) if post_quantum else Label()
         if self._room_keys.add(room_id, origin_of(sender), key, label):
             self._room_keys.announce("m.room_key", room_id, key.session_id, origin_of(sender))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from . import limits
-from .context import Context
+from .context import Part
 from .store import LIST, as_list
 from .wire import Subject
 
@@ -22,12 +22,8 @@ class Want(NamedTuple):
     tries: int
 
 
-class Wants:
+class Wants(Part):
     """A want whose `delay` is null is closed: refused, answered in part, or asked for often enough."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._store = context.store
 
     def add(
         self,

@@ -16,9 +16,11 @@ T = TypeVar("T")
 IDENTITY_FIELD = "org.pqmatrix.identity"
 POLICY_FIELD = "org.pqmatrix.policy"
 MARKER_FIELD = "org.pqmatrix"
+SIGNATURE_FIELD = "org.pqmatrix.signature"
 MESSAGE_TYPE = "org.pqmatrix.v1"
 ONE_TIME_ALGORITHM = "org.pqmatrix.one_time.v1"
 ROTATING_ALGORITHM = "org.pqmatrix.rotating.v1"
+ATTESTATION_ALGORITHM = "org.pqmatrix.attestation.v1"
 OLM = "m.olm.v1.curve25519-aes-sha2"
 OLM_KEY_ALGORITHM = "signed_curve25519"
 MEGOLM = "m.megolm.v1.aes-sha2"
@@ -78,8 +80,12 @@ def decode_roster(roster: bytes) -> set[bytes]:
     return {roster[start : start + DIGEST_LENGTH] for start in range(0, len(roster), DIGEST_LENGTH)}
 
 
+def labelled_hash(purpose: str, data: bytes) -> bytes:
+    return hashlib.sha256(b"org.pqmatrix.v1.%b\x00%b" % (purpose.encode(), data)).digest()
+
+
 def roster_hash(roster: bytes) -> bytes:
-    return hashlib.sha256(b"org.pqmatrix.v1.roster\x00" + roster).digest()
+    return labelled_hash("roster", roster)
 
 
 class Grant(Struct, array_like=True):
@@ -90,7 +96,7 @@ class Grant(Struct, array_like=True):
     roster: bytes | None = None
 
 
-class RoomKey(Struct, array_like=True, tag=1):
+class RoomKey(Struct, array_like=True, omit_defaults=True, tag=1):
     room_id: RoomId
     epoch_id: Hash
     sealed: bytes
@@ -98,6 +104,8 @@ class RoomKey(Struct, array_like=True, tag=1):
     grant: Grant | None = None
     # Announces an explicit rekey, and gives the date of the author's rotating key.
     rekey: Time | None = None
+    # Whether the session's events carry ML-DSA signatures.
+    signed: bool = False
 
 
 # The number is the latest message that the asker cannot read. A refusal holds only up to it.
@@ -122,7 +130,14 @@ class Origin(Struct, array_like=True, frozen=True):
     ed25519: Name
 
 
-class SessionAnswer(Struct, array_like=True, tag=4):
+class Signer(Struct, array_like=True, frozen=True):
+    """The device that signs a session's events, and its ML-DSA key."""
+
+    descriptor: bytes
+    key: bytes
+
+
+class SessionAnswer(Struct, array_like=True, omit_defaults=True, tag=4):
     """A Megolm key, sealed under a PSK that was drawn for this answer alone."""
 
     epoch_id: Hash
@@ -130,6 +145,7 @@ class SessionAnswer(Struct, array_like=True, tag=4):
     sealed: bytes
     post_quantum: bool
     origin: Origin
+    signer: Signer | None = None
 
 
 class Refusal(Struct, array_like=True, tag=5):

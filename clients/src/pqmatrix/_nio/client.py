@@ -1,28 +1,26 @@
 """The public client."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterable
+from typing import Any, ClassVar
 from uuid import uuid4
 
 import nio
+from nio.crypto import OlmDevice
 
 from .._machine import limits, wire
-from .._machine.audience import UnverifiedDevice
 from .._machine.context import logger
 from .._machine.http import Flow, RequestFailed
 from .._machine.outbound import Session
-from .._machine.policy import PolicyError
-from .._types import MODES, SUITES, Blocker, Kem, Mode, Protection, Settings, Unreadable, check_choice
-from . import events, key_files
-from .private.client import BaseClient, Crypto
+from .._types import ML_KEMS, MODES, Blocker, MlKem, Mode, Protection, Settings, Unreadable, check_choice
+from . import events, fingerprints, key_files
+from .access import as_response
+from .private.client import Crypto
 from .stores import open_machine
+from .vault import VaultMethods
 
-E = TypeVar("E", bound=nio.ErrorResponse)
 
-
-class AsyncClient(BaseClient):
+class AsyncClient(VaultMethods):
     """`nio.AsyncClient` with post-quantum encryption. It takes the same arguments, and `pq`."""
 
     _default_settings: ClassVar[Settings] = Settings()
@@ -53,12 +51,12 @@ class AsyncClient(BaseClient):
         return events.why_unreadable(event)
 
     async def room_set_pq_policy(
-        self, room_id: str, mode: Mode = "required", *, min_kem: Kem | None = None
+        self, room_id: str, mode: Mode = "required", *, min_kem: MlKem | None = None
     ) -> nio.RoomPutStateResponse | nio.RoomPutStateError:
         """Set the room's policy, and turn on encryption if it is off. Loosening raises `LocalProtocolError`."""
         check_choice("mode", mode, MODES)
         if min_kem is not None:
-            check_choice("min_kem", min_kem, tuple(SUITES))
+            check_choice("min_kem", min_kem, ML_KEMS)
         machine, driver, _ = self._online()
         try:
             with self._nio_exceptions():
@@ -66,7 +64,7 @@ class AsyncClient(BaseClient):
                     await driver.run(machine.rooms.set_policy(room_id, mode, min_kem)), room_id
                 )
         except RequestFailed as error:
-            return _error(nio.RoomPutStateError, error, room_id=room_id)
+            return as_response(nio.RoomPutStateError, error, room_id=room_id)
 
     async def room_rekey(
         self, room_id: str, ignore_unverified_devices: bool = False
@@ -89,7 +87,18 @@ class AsyncClient(BaseClient):
             with self._nio_exceptions():
                 return await driver.run(machine.blockers(room_id))
         except RequestFailed as error:
-            return _error(nio.ErrorResponse, error)
+            return as_response(nio.ErrorResponse, error)
+
+    def pq_fingerprint(self, device: OlmDevice | None = None) -> str:
+        """For people to compare. It covers all identity keys of a device: by default, of this one."""
+        crypto = self._loaded()
+        if device is None:
+            return fingerprints.show(crypto.machine.context.me)
+        return fingerprints.show(fingerprints.descriptor_of(crypto.olm.device_store, device))
+
+    def verify_pq_fingerprint(self, device: OlmDevice, fingerprint: str) -> None:
+        """Verify a device by the fingerprint that its owner gave you. A mismatch raises `ValueError`."""
+        fingerprints.verify(self._loaded().olm.device_store, device, fingerprint)
 
     # nio's methods, done by the machine.
 
@@ -138,7 +147,7 @@ class AsyncClient(BaseClient):
             else:
                 await self._check_plaintext_is_allowed(room_id)
         except RequestFailed as error:
-            return _error(nio.RoomSendError, error, room_id=room_id)
+            return as_response(nio.RoomSendError, error, room_id=room_id)
         response: nio.RoomSendResponse | nio.RoomSendError = await self._send_event(
             room_id, message_type, content, tx_id or str(uuid4())
         )
@@ -182,7 +191,7 @@ class AsyncClient(BaseClient):
         try:
             answer = await driver.run(machine.device_lists.refresh(users))
         except RequestFailed as error:
-            return _error(nio.KeysQueryError, error)
+            return as_response(nio.KeysQueryError, error)
         response = nio.KeysQueryResponse(answer.device_keys, answer.failures)
         changed = before.symmetric_difference(machine.devices.listed(users))
         for device in sorted(machine.devices.by_ids(d.id for d in changed), key=lambda d: -d.listing):
@@ -199,7 +208,7 @@ class AsyncClient(BaseClient):
         try:
             await driver.run(machine.open_sessions(devices))
         except RequestFailed as error:
-            return _error(nio.KeysClaimError, error)
+            return as_response(nio.KeysClaimError, error)
         return nio.KeysClaimResponse({}, {})
 
     async def request_room_key(
@@ -210,7 +219,7 @@ class AsyncClient(BaseClient):
         try:
             await driver.run(machine.request_key(event.room_id, event.source))
         except RequestFailed as error:
-            return _error(nio.RoomKeyRequestError, error)
+            return as_response(nio.RoomKeyRequestError, error)
         except wire.MALFORMED as error:
             return nio.RoomKeyRequestError(f"The event is malformed: {error}")
         session_id = event.session_id or ""
@@ -244,29 +253,6 @@ class AsyncClient(BaseClient):
                 "Skipped %d of the %d keys in %s: they are not usable Megolm keys", skipped, len(entries), infile
             )
 
-    def _loaded(self) -> Crypto:
-        if self._crypto is None:
-            cause = (
-                "encryption_enabled is off"
-                if not self.config.encryption_enabled
-                else ("load_store() has not run" if self.store_path else "the client has no store_path")
-            )
-            raise nio.LocalProtocolError(f"Encryption is needed here, but {cause}.")
-        return self._crypto
-
-    def _online(self) -> Crypto:
-        if not self.logged_in:
-            raise nio.LocalProtocolError("Not logged in.")
-        return self._loaded()
-
-    def _for_room(self, room_id: str) -> Crypto:
-        """After a restart nio forgets quiet rooms, but once we have synced, the store is current for them."""
-        crypto = self._online()
-        room = crypto.machine.rooms.get(room_id)
-        if room_id not in self.rooms and not (self.next_batch and (room.changes or room.encrypted)):
-            raise nio.LocalProtocolError(f"No such room with id {room_id} found.")
-        return crypto
-
     async def _check_plaintext_is_allowed(self, room_id: str) -> None:
         """For a client without a store, where nio would send plaintext to any room."""
         room = self.rooms.get(room_id)
@@ -293,7 +279,7 @@ class AsyncClient(BaseClient):
             with self._nio_exceptions():
                 session = await crypto.driver.run(flow)
         except RequestFailed as error:
-            return _error(nio.ShareGroupSessionError, error, room_id=room_id)
+            return as_response(nio.ShareGroupSessionError, error, room_id=room_id)
         readers = crypto.machine.devices.by_ids(crypto.machine.outbound.served(session))
         return nio.ShareGroupSessionResponse(room_id, {(device.user_id, device.device_id) for device in readers})
 
@@ -301,18 +287,5 @@ class AsyncClient(BaseClient):
         try:
             await crypto.driver.run(flow)
         except RequestFailed as error:
-            return _error(nio.KeysUploadError, error)
+            return as_response(nio.KeysUploadError, error)
         return nio.KeysUploadResponse(0, (crypto.machine.publisher.stock.counts or {}).get(wire.OLM_KEY_ALGORITHM, 0))
-
-    @contextmanager
-    def _nio_exceptions(self) -> Iterator[None]:
-        try:
-            yield
-        except UnverifiedDevice as error:
-            raise nio.OlmUnverifiedDeviceError(self._loaded().olm.device_store.wrap(error.device), str(error)) from None
-        except PolicyError as error:
-            raise nio.LocalProtocolError(str(error)) from None
-
-
-def _error(kind: type[E], error: RequestFailed, **fields: str) -> E:
-    return kind(str(error), error.errcode, error.retry_after_ms, **fields)  # type: ignore[arg-type]

@@ -25,19 +25,24 @@ class DeviceView(DeviceStore):
         return wrapped
 
     def trust(self, device: OlmDevice) -> int | None:
-        row = self._row(device)
+        row = self.row(device)
         return row.trust if row else None
 
     def set_trust(self, device: OlmDevice, trust: Trust, *, only_from: Trust | None = None) -> bool:
         """Returns whether anything changed. Trust goes to these very keys, never to the device id."""
-        row = self._row(device)
+        row = self.row(device)
         if row is None or row.trust == trust or only_from not in (None, row.trust):
             return False
         self._devices.set_trust([row], trust)
         device.trust_state = self.wrap(row._replace(trust=trust)).trust_state
         return True
 
-    def _row(self, device: OlmDevice) -> Device | None:
+    def mark_compared(self, device: OlmDevice) -> None:
+        if row := self.row(device):
+            self._devices.mark_compared(row)
+            device.trust_state = self.wrap(self._devices.get(row.id)).trust_state
+
+    def row(self, device: OlmDevice) -> Device | None:
         rows = self._devices.where(
             f"(user_id, device_id, ed25519, curve25519) = (?, ?, ?, ?) {_BEST_LAST}",
             *(device.user_id, device.device_id, device.ed25519, device.curve25519),

@@ -19,6 +19,9 @@ RoomEvent = nio.Event | nio.BadEvent | nio.UnknownBadEvent
 _PROTECTION = "_pqmatrix_protection"
 _UNREADABLE = "_pqmatrix_unreadable"
 
+# nio makes these from an event's type alone, even if it has a state key.
+_MESSAGES = (nio.RoomMessage, nio.StickerEvent, nio.ReactionEvent, nio.CallEvent)
+
 # nio's parsers assume more than its schemas check.
 PARSER_ERRORS = (Exception,)
 
@@ -53,7 +56,8 @@ def from_result(encrypted: nio.MegolmEvent, result: Decrypted | Unreadable) -> R
         "sender": encrypted.sender,
         "origin_server_ts": encrypted.server_timestamp,
     }
-    if relation := encrypted.source["content"].get("m.relates_to"):
+    # The server can set the outer relation, and would turn a signed message into an edit of another.
+    if not result.signed and (relation := encrypted.source["content"].get("m.relates_to")):
         result.content.setdefault("m.relates_to", relation)
     if encrypted.transaction_id:
         source["unsigned"] = {"transaction_id": encrypted.transaction_id}
@@ -70,6 +74,21 @@ def from_result(encrypted: nio.MegolmEvent, result: Decrypted | Unreadable) -> R
         room_id=encrypted.room_id,
     )
     return event
+
+
+def refuse_if_plain(event: Any) -> Any:
+    """For an authenticated room, where a message in the clear is one that anyone could have made."""
+    source = getattr(event, "source", None)
+    if (
+        not isinstance(source, dict)
+        or ("state_key" in source and not isinstance(event, _MESSAGES))
+        or isinstance(event, nio.MegolmEvent | nio.RedactionEvent | nio.RedactedEvent)
+        or protection_of(event) is not Protection.NONE
+    ):
+        return event
+    refused = nio.UnknownBadEvent(source)
+    setattr(refused, _UNREADABLE, Unreadable.UNSIGNED)
+    return refused
 
 
 def from_notice(notice: dict[str, Any]) -> nio.ToDeviceEvent:

@@ -8,6 +8,7 @@ from nio.crypto import OlmDevice, OutgoingKeyRequest, Sas
 from .._machine import wire
 from .._machine.devices import Trust
 from .._machine.machine import Machine
+from .._machine.policy import Floor
 from . import events
 from .device_view import DeviceView
 from .verification import Verifications
@@ -139,7 +140,7 @@ class OlmStandIn(_Trust):
         missing: dict[str, list[str]] = {}
         for device in self._machine.devices.listed(users):
             if not (
-                self._machine.channels.best(device, 0)
+                self._machine.channels.best(device, Floor())
                 if device.is_post_quantum
                 else self._machine.olm.has_session(device)
             ):

@@ -27,6 +27,11 @@ _BODY = "_pqmatrix_body"
 _MEMBERSHIP_CHANGES = re.compile(r"/rooms/([^/]+)/(invite|kick|ban|leave|state/m\.room\.)")
 
 
+def _room_of(response: aiohttp.ClientResponse) -> str | None:
+    found = re.search(r"/rooms/([^/]+)/", response.url.raw_path)
+    return unquote(found[1]) if found else None
+
+
 class _Olm(OlmStandIn):
     def _decrypt_megolm_no_error(self, event: nio.MegolmEvent) -> events.RoomEvent:
         return self.decrypt(event)
@@ -62,8 +67,7 @@ class BaseClient(nio.AsyncClient):
         return await self._send(nio.RoomSendResponse, method, path, data, (room_id,))
 
     async def parse_body(self, transport_response: aiohttp.ClientResponse) -> dict[Any, Any]:
-        room = re.search(r"/rooms/([^/]+)/", transport_response.url.raw_path)
-        return events.load_body(await transport_response.read(), unquote(room[1]) if room else None)
+        return events.load_body(await transport_response.read(), _room_of(transport_response))
 
     async def create_matrix_response(
         self,
@@ -89,7 +93,9 @@ class BaseClient(nio.AsyncClient):
                 error.message, error.status_code, error.retry_after_ms, error.soft_logout, data[0]
             )
         else:
-            return await super().create_matrix_response(response_class, transport_response, data, save_to)
+            response = await super().create_matrix_response(response_class, transport_response, data, save_to)
+            if room_id := _room_of(transport_response):
+                self._refuse_plain_history(response, room_id)
         response.transport_response = transport_response  # type: ignore[assignment]
         return response
 
@@ -156,6 +162,16 @@ class BaseClient(nio.AsyncClient):
                             machine.timeline.forget(room_id, event.event_id)
                         event.room_id = room_id
                         info.timeline.events[position] = crypto.olm.decrypt(event, wait=True)
+                if info.timeline.events and machine.rooms.get(room_id).is_authenticated:
+                    info.timeline.events = list(map(events.refuse_if_plain, info.timeline.events))
+
+    def _refuse_plain_history(self, response: nio.Response, room_id: str) -> None:
+        if self._crypto and self._crypto.machine.rooms.get(room_id).is_authenticated:
+            for name in ("chunk", "events_before", "events_after"):
+                if isinstance(found := getattr(response, name, None), list):
+                    setattr(response, name, list(map(events.refuse_if_plain, found)))
+            if found := getattr(response, "event", None):
+                vars(response)["event"] = events.refuse_if_plain(found)
 
     async def _deliver_late_events(self, crypto: Crypto) -> None:
         timeline = crypto.machine.timeline

@@ -1,0 +1,52 @@
+"""How the client's methods reach the machine, and report its failures in nio's terms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import nio
+
+from .._machine.audience import UnverifiedDevice
+from .._machine.http import RequestFailed
+from .._machine.policy import PolicyError
+from .private.client import BaseClient, Crypto
+
+E = TypeVar("E", bound=nio.ErrorResponse)
+
+
+class MachineAccess(BaseClient):
+    def _loaded(self) -> Crypto:
+        if self._crypto is None:
+            cause = (
+                "encryption_enabled is off"
+                if not self.config.encryption_enabled
+                else ("load_store() has not run" if self.store_path else "the client has no store_path")
+            )
+            raise nio.LocalProtocolError(f"Encryption is needed here, but {cause}.")
+        return self._crypto
+
+    def _online(self) -> Crypto:
+        if not self.logged_in:
+            raise nio.LocalProtocolError("Not logged in.")
+        return self._loaded()
+
+    def _for_room(self, room_id: str) -> Crypto:
+        """After a restart nio forgets quiet rooms, but once we have synced, the store is current for them."""
+        crypto = self._online()
+        room = crypto.machine.rooms.get(room_id)
+        if room_id not in self.rooms and not (self.next_batch and (room.changes or room.encrypted)):
+            raise nio.LocalProtocolError(f"No such room with id {room_id} found.")
+        return crypto
+
+    @contextmanager
+    def _nio_exceptions(self) -> Iterator[None]:
+        try:
+            yield
+        except UnverifiedDevice as error:
+            raise nio.OlmUnverifiedDeviceError(self._loaded().olm.device_store.wrap(error.device), str(error)) from None
+        except PolicyError as error:
+            raise nio.LocalProtocolError(str(error)) from None
+
+
+def as_response(kind: type[E], error: RequestFailed, **fields: str) -> E:
+    return kind(str(error), error.errcode, error.retry_after_ms, **fields)  # type: ignore[arg-type]

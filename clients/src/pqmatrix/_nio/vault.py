@@ -1,0 +1,66 @@
+"""The client's methods for the vault."""
+
+import asyncio
+from typing import TypeVar
+
+from .._machine.context import logger
+from .._machine.http import Flow, RequestFailed
+from .._machine.vault_record import Record
+from .._types import VaultError, VaultStatus
+from .access import MachineAccess
+
+T = TypeVar("T")
+
+_CAUSES = {
+    "ORG.PQMATRIX.VAULT_EXISTS": "This account already has a vault; restore it or delete it",
+    "ORG.PQMATRIX.VAULT_REPLACED": "The server shows another vault: its key has been swapped or replaced",
+    "ORG.PQMATRIX.VAULT_FULL": "The vault has reached its quota; the keys that do not fit wait on this device",
+    "M_NOT_FOUND": "The vault has been deleted",
+}
+
+
+class VaultMethods(MachineAccess):
+    """Each raises `VaultError` on failure. A `secret` is the passphrase or the recovery key."""
+
+    async def vault_create(self, passphrase: str | None = None) -> str:
+        """Make the account's vault, and return its recovery key. From now on this device backs its keys up."""
+        machine = self._online().machine
+        record, vault, recovery_key = await asyncio.to_thread(Record.create, self.user_id, passphrase)
+        await self._run_vault(machine.vault.create(record, vault))
+        try:
+            await self._run_vault(machine.vault.back_up())
+        except VaultError as error:  # The caller must get the recovery key all the same.
+            logger.warning("The first backup will be tried again: %s", error)
+        return recovery_key
+
+    async def vault_restore(self, secret: str) -> int:
+        """Take every room key from the vault, and return how many. From now on this device backs its keys up."""
+        machine = self._online().machine
+        record = await self._run_vault(machine.vault.record())
+        vault = await asyncio.to_thread(record.unlock, self.user_id, secret)
+        return await self._run_vault(machine.vault.restore(record, vault))
+
+    async def vault_change_passphrase(self, secret: str, new_passphrase: str | None) -> None:
+        """With None, only the recovery key opens the vault."""
+        machine = self._online().machine
+        record = await self._run_vault(machine.vault.record())
+        vault = await asyncio.to_thread(record.unlock, self.user_id, secret)
+        record = await asyncio.to_thread(record.with_passphrase, self.user_id, vault, new_passphrase)
+        await self._run_vault(machine.vault.update(record))
+
+    async def vault_back_up(self) -> None:
+        """Upload now the keys that would go within a minute."""
+        await self._run_vault(self._online().machine.vault.back_up())
+
+    async def vault_delete(self) -> None:
+        """Delete the vault with all its keys. Devices keep their own."""
+        await self._run_vault(self._online().machine.vault.delete())
+
+    async def vault_status(self) -> VaultStatus:
+        return await self._run_vault(self._online().machine.vault.status())
+
+    async def _run_vault(self, flow: Flow[T]) -> T:
+        try:
+            return await self._online().driver.run(flow)
+        except RequestFailed as error:
+            raise VaultError(_CAUSES.get(error.errcode, str(error))) from error
