@@ -13,6 +13,7 @@ from pqmatrix_loadtest.homeserver import Homeserver, answers
 from pqmatrix_loadtest.processes import ServerError, free_port
 from pqmatrix_synapse._migrate import TABLES
 from support.deployments import admin_command
+from support.raw import PARCEL, RawDevice
 from support.schemas import MODULE
 from support.services import both_databases
 from support.world import PQ, World, ok, until
@@ -38,12 +39,13 @@ def contents(server):
     }
 
 
-async def test_moving_from_sqlite_to_postgres_and_then_uninstalling(postgres, tmp_path):
+async def test_moving_from_sqlite_to_postgres_and_then_uninstalling(postgres, http, tmp_path):
     with Homeserver() as server:
         async with World(server, tmp_path) as world:
             alice, bob = await world.people("alice", "bob")
             room = await world.room(alice, bob)
             await alice.say(room, "sent before the move")
+            saver = await RawDevice(http, server, server.provision(["saver"])[0]).fill_vault([PARCEL] * 40)
             await until(lambda: not server.sql("SELECT 1 FROM background_updates"), timeout=120)
             server.stop()
             before = contents(server)
@@ -73,6 +75,7 @@ async def test_moving_from_sqlite_to_postgres_and_then_uninstalling(postgres, tm
             server.start()
             await world.sync(bob)
             assert (bob.labels, bob.unreadable) == ({"sent before the move": PQ}, [])
+            assert (await saver.vault("upload", parcel=PARCEL))["parcels"] == 41
             await world.login("carol")
             assert len(server.sql("SELECT id FROM pqmatrix_devices")) == 3
 
@@ -80,7 +83,7 @@ async def test_moving_from_sqlite_to_postgres_and_then_uninstalling(postgres, tm
             server.stop()
             server.has_module = False
             server.start()
-            assert "--yes" in fails(server, "purge")
+            assert "1 vaults" in (warning := fails(server, "purge")) and "--yes" in warning
             succeeds(server, "purge", "--yes")
             assert server.sql("SELECT * FROM pg_class WHERE relname LIKE 'pqmatrix%'") == []
             ok(await alice.room_rekey(room))

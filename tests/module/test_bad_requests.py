@@ -70,11 +70,18 @@ def send(server, token, method, path, body):
 @pytest.mark.parametrize("endpoint", [name for name, route in make_routes(Config()).items() if route.method == "POST"])
 async def test_no_request_causes_a_server_error(server, new_device, endpoint):
     device = await new_device()
-    await device.upload(5)
+    is_vault = endpoint.startswith("vault/")
+    await (device.fill_vault() if is_vault else device.upload(5))
     schema = json.loads((ROOT / "module" / f"{endpoint.replace('/', '_')}.json").read_bytes())["$defs"]["request"]
     statuses = set()
 
-    @settings(max_examples=120, deadline=None, database=None, derandomize=True, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=40 if is_vault else 120,
+        deadline=None,
+        database=None,
+        derandomize=True,
+        suppress_health_check=list(HealthCheck),
+    )
     @given(values(schema, device.address * 4).map(msgspec.msgpack.encode), st.integers(0, 400))
     def check(body, cut):
         statuses.add(send(server, device.account.access_token, "POST", MODULE + endpoint, body))
@@ -82,7 +89,7 @@ async def test_no_request_causes_a_server_error(server, new_device, endpoint):
             send(server, device.account.access_token, "POST", MODULE + endpoint, body[:cut] + b"\xc1" + body[cut + 1 :])
 
     check()
-    assert statuses == {200, 400}
+    assert statuses - ({404, 409} if is_vault else set()) == {200, 400}
 
 
 async def test_every_path_and_method_survives_junk(server, new_device):

@@ -76,6 +76,34 @@ async def test_the_sweep_finds_what_fired_no_callback_and_what_expired(server, s
     assert len(await friend.mailbox()) == 1
 
 
+@pytest.mark.parametrize("way", ["callback", "sweep"])
+async def test_a_vault_outlives_devices_but_not_the_account(server, new_device, admin, way):
+    device, bystander = await new_device(), await new_device()
+    user_id = device.address[0]
+
+    def rows_left():
+        tables = ("pqmatrix_vaults", "pqmatrix_vault_parcels")
+        return sum(len(server.sql(f"SELECT 1 FROM {table} WHERE user_id = ?", user_id)) for table in tables)
+
+    async def figures():
+        figures = (await admin.request("GET", ADMIN + "status"))[1]["figures"]
+        return [figures[name] for name in ("vaults", "vault_parcels", "vault_bytes")]
+
+    await bystander.fill_vault()
+    before = await figures()
+    await device.fill_vault()
+    assert [new - old for new, old in zip(await figures(), before, strict=True)] == [1, 1, 900]
+    await device.request("POST", "/_matrix/client/v3/logout/all", json={})
+    await admin.request("POST", ADMIN + "sweep")
+    assert rows_left() == 2
+    if way == "callback":
+        await admin.request("POST", f"/_synapse/admin/v1/deactivate/{user_id}", json={})
+    else:
+        server.sql("UPDATE users SET deactivated = 1 WHERE name = ?", user_id)
+        await admin.request("POST", ADMIN + "sweep")
+    assert (rows_left(), await figures()) == (0, before)
+
+
 async def test_status_is_for_admins_and_names_starved_and_stale_devices(server, new_device, admin):
     device = await new_device()
     before = (await admin.request("GET", ADMIN + "status"))[1]["figures"]

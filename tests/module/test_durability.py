@@ -24,7 +24,7 @@ from pqmatrix_synapse._messages import Claim, KeyUpload
 from pqmatrix_synapse._migrate import migrate
 from pqmatrix_synapse._prekeys import Prekeys
 from support.deployments import WithWorkers
-from support.raw import ONE_TIME
+from support.raw import ONE_TIME, PARCEL, VAULT
 from support.world import until
 
 DEVICES = 1000
@@ -35,7 +35,7 @@ def server():
     """These tests make their own."""
 
 
-async def test_workers_migrate_once_and_never_repeat_a_key(postgres, new_device):
+async def test_workers_migrate_once_and_never_repeat_a_key_or_a_vault_serial(postgres, new_device):
     with WithWorkers(postgres) as server:
         assert server.sql("SELECT version FROM pqmatrix_schema") == [(1,)]
         assert (server.log.count("The pqmatrix tables are at version"), server.log.count("Cannot migrate")) == (3, 0)
@@ -44,6 +44,15 @@ async def test_workers_migrate_once_and_never_repeat_a_key(postgres, new_device)
         urls = [f"http://127.0.0.1:{port}" for port in server.ports]
         claimed = await asyncio.gather(*(claimer.claim(owner, url=url) for url in urls * 100))
         assert sorted(key for [key] in claimed) == sorted(uploaded)
+
+        await owner.fill_vault([])
+        server.sql("UPDATE pqmatrix_vaults SET size = ?", Config().max_vault_bytes_per_user - 40 * len(PARCEL))
+        upload = {"id": VAULT, "parcel": PARCEL}
+        answers = await asyncio.gather(*(owner.try_call("vault/upload", upload, url=url) for url in urls * 20))
+        assert sorted(status for status, _ in answers) == [200] * 40 + [413] * 20
+        assert [serial for serial, _ in (await owner.vault("fetch", after=0))["parcels"]] == list(range(1, 41))
+        counted = [server.metric("pqmatrix_vault_parcels_total", result=result) for result in ("stored", "refused")]
+        assert counted == [[status for status, _ in answers[::3]].count(status) for status in (200, 413)]
 
 
 @pytest.fixture

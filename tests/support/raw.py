@@ -9,6 +9,7 @@ from pqmatrix._core import Keyring
 from support.schemas import MODULE, validate
 
 ONE_TIME, ROTATING = 1, 2
+VAULT, RECORD, PARCEL = b"\1" * 32, b"record", b"p" * 900
 
 
 class RawDevice:
@@ -76,3 +77,12 @@ class RawDevice:
 
     async def mailbox(self):
         return (await self.call("ciphertexts/fetch"))["ciphertexts"]
+
+    async def vault(self, action, **fields):
+        return await self.call(f"vault/{action}", {"id": VAULT, **fields})
+
+    async def fill_vault(self, parcels=(PARCEL,)):
+        await self.vault("create", record=RECORD)
+        for parcel in parcels:
+            await self.vault("upload", parcel=parcel)
+        return self

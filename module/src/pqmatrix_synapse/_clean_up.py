@@ -2,7 +2,7 @@
 
 from synapse.module_api import ModuleApi
 
-from . import _devices, _metrics
+from . import _devices, _metrics, _vaults
 from ._database import Database
 from ._sql import Transaction
 from ._status import status
@@ -12,6 +12,7 @@ _DAY_MS = 86400 * 1000
 _KEY_LIFETIME_MS = 30 * _DAY_MS
 _ROSTER_LIFETIME_MS = 14 * _DAY_MS
 _NEXT_PAGE = "SELECT id FROM pqmatrix_devices WHERE id > ? ORDER BY id LIMIT 1000"
+_ORPHANED_VAULTS = "SELECT user_id FROM pqmatrix_vaults JOIN users ON name = user_id WHERE deactivated = 1"
 # Synapse reports a logout just before it deletes the device.
 _LOGOUT_DELAY_MS = 1000
 
@@ -31,6 +32,7 @@ class CleanUp:
     async def on_deactivation(self, user_id: str, deactivated: bool, by_admin: bool) -> None:
         if deactivated:
             await self._forget_user(user_id)
+            await self._database.run("forget", _vaults.forget, user_id)
 
     async def sweep(self) -> int:
         """For the paths that fire no callback. Returns how many devices it removed."""
@@ -38,6 +40,8 @@ class CleanUp:
         while page := await self._database.run("sweep", Transaction.run, _NEXT_PAGE, last):
             removed += await self._database.run("sweep", _devices.forget_dead, "id > ? AND id <= ?", last, page[-1][0])
             last = page[-1][0]
+        for (user_id,) in await self._database.run("sweep", Transaction.run, _ORPHANED_VAULTS):
+            await self._database.run("sweep", _vaults.forget, user_id)
         await self._database.run("sweep", _expire)
         for figure, value in (await self._database.run("status", status))["figures"].items():
             _metrics.status.labels(figure).set(value)

@@ -117,8 +117,11 @@ def _purge(config: HomeserverConfig, options: argparse.Namespace) -> None:
             return
         check_current(txn)
         if not options.yes:
-            waiting = status(txn)["figures"]["ciphertexts"]
-            raise SetupError(f"This drops the module's tables, with {waiting:,} ciphertexts not yet fetched. Add --yes")
+            figures = status(txn)["figures"]
+            raise SetupError(
+                f"This drops the module's tables, with {figures['ciphertexts']:,} ciphertexts not yet fetched and "
+                f"{figures['vaults']:,} vaults, which may hold their users' only copy of old room keys. Add --yes"
+            )
         for table in (*TABLES, "pqmatrix_schema"):
             txn.run(f"DROP TABLE {table}")
     print("The module's tables are gone.")

@@ -18,6 +18,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_ciphertext_bytes_per_sender: Positive = 128 * _MIB
     max_ciphertext_bytes_per_recipient: Positive = 16 * _MIB
     max_ciphertext_bytes_per_pair: Positive = _MIB
+    max_vault_bytes_per_user: Positive = 256 * _MIB
     max_claims_per_hour_per_pair: Positive = 20
     max_claims_per_hour_per_target: Positive = 1000
     sweep_interval_seconds: Annotated[int, Meta(ge=1, le=7 * 86400)] = 3600

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 # Both keep a request's SQL under SQLite's limit of 32,766 parameters.
 MAX_DEVICES = 1000
@@ -84,3 +84,45 @@ class RosterQuery(Struct):
 
 class Roster(Struct):
     roster: bytes | None
+
+
+class VaultName(Struct):
+    id: Hash
+
+
+class VaultRecord(Struct):
+    id: Hash
+    record: Annotated[bytes, Meta(min_length=1, max_length=8 * 1024)]
+
+
+class Vault(Struct):
+    id: bytes
+    record: bytes
+    parcels: int
+    size: int = field(name="bytes")
+
+
+class VaultInfo(Struct):
+    vault: Vault | None
+    quota: int
+
+
+class ParcelUpload(Struct):
+    id: Hash
+    # The minimum makes the quota bound the rows too. A real parcel holds a KEM ciphertext, so it is larger.
+    parcel: Annotated[bytes, Meta(min_length=512, max_length=512 * 1024)]
+
+
+class VaultTotals(Struct):
+    parcels: int
+    size: int = field(name="bytes")
+
+
+class ParcelQuery(Struct):
+    id: Hash
+    after: Serial
+
+
+class ParcelPage(Struct):
+    parcels: list[tuple[int, bytes]]
+    more: bool

@@ -12,6 +12,8 @@ TABLES = {
     "pqmatrix_one_time_keys": ("device", "serial"),
     "pqmatrix_ciphertexts": ("device", "id"),
     "pqmatrix_rosters": ("hash",),
+    "pqmatrix_vaults": ("user_id",),
+    "pqmatrix_vault_parcels": ("user_id", "serial"),
 }
 
 

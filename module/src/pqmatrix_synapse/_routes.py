@@ -11,6 +11,7 @@ from ._config import Config
 from ._devices import Address
 from ._prekeys import Prekeys
 from ._sql import Transaction
+from ._vaults import Vaults
 
 PREFIX = "/_matrix/org.pqmatrix/v1"
 
@@ -24,12 +25,12 @@ class Route(NamedTuple):
 
 
 def capabilities(config: Config, *, federation: bool) -> dict[str, Any]:
-    features = ["prekeys", "ciphertexts", *(["federation"] if federation else [])]
+    features = ["prekeys", "ciphertexts", "vault", *(["federation"] if federation else [])]
     return {"versions": [1], "features": features, "max_keys_per_device": config.max_keys_per_device}
 
 
 def make_routes(config: Config) -> dict[str, Route]:
-    prekeys, ciphertexts = Prekeys(config), Ciphertexts(config)
+    prekeys, ciphertexts, vaults = Prekeys(config), Ciphertexts(config), Vaults(config)
     return {
         "keys/upload": Route("POST", _messages.KeyUpload, prekeys.upload),
         "keys/count": Route("GET", _messages.Empty, prekeys.count),
@@ -40,4 +41,10 @@ def make_routes(config: Config) -> dict[str, Route]:
         "ciphertexts/fetch": Route("GET", _messages.Empty, ciphertexts.fetch),
         "ciphertexts/ack": Route("POST", _messages.Acknowledge, ciphertexts.acknowledge),
         "rosters/fetch": Route("POST", _messages.RosterQuery, ciphertexts.roster),
+        "vault/info": Route("GET", _messages.Empty, vaults.info),
+        "vault/create": Route("POST", _messages.VaultRecord, vaults.create),
+        "vault/update": Route("POST", _messages.VaultRecord, vaults.update),
+        "vault/delete": Route("POST", _messages.VaultName, vaults.delete),
+        "vault/upload": Route("POST", _messages.ParcelUpload, vaults.upload),
+        "vault/fetch": Route("POST", _messages.ParcelQuery, vaults.fetch),
     }

@@ -41,6 +41,9 @@ def status(txn: Transaction) -> dict[str, Any]:
         "ciphertexts": figure("SELECT COUNT(*) FROM pqmatrix_ciphertexts"),
         "ciphertext_bytes": figure("SELECT SUM(size) FROM pqmatrix_ciphertexts"),
         "roster_bytes": figure("SELECT SUM(length(roster)) FROM pqmatrix_rosters"),
+        "vaults": figure("SELECT COUNT(*) FROM pqmatrix_vaults"),
+        "vault_parcels": figure("SELECT SUM(parcels) FROM pqmatrix_vaults"),
+        "vault_bytes": figure("SELECT SUM(size) FROM pqmatrix_vaults"),
     }
     if txn.is_postgres:
         figures["disk_bytes"] = sum(figure("SELECT pg_total_relation_size(?)", table) for table in TABLES)

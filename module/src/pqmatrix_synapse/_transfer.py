@@ -13,7 +13,8 @@ from ._migrate import TABLES, migrate, version_of
 from ._sql import Transaction
 
 _FORMAT = "org.pqmatrix.export.v1"
-_BATCH = 200
+# Small, since a row can hold megabytes.
+_BATCH = 32
 
 
 class TransferError(Exception):

@@ -48,3 +48,22 @@ CREATE TABLE pqmatrix_rosters (
 );
 
 CREATE INDEX pqmatrix_rosters_by_sender ON pqmatrix_rosters (sender);
+
+-- A user's key backup, which the server cannot read. `parcels` and `size` total the rows of the next table.
+CREATE TABLE pqmatrix_vaults (
+    user_id TEXT PRIMARY KEY,
+    id BYTEA NOT NULL,
+    record BYTEA NOT NULL,
+    parcels BIGINT NOT NULL,
+    size BIGINT NOT NULL
+);
+
+CREATE TABLE pqmatrix_vault_parcels (
+    user_id TEXT NOT NULL,
+    serial BIGINT NOT NULL,
+    parcel BYTEA NOT NULL,
+    PRIMARY KEY (user_id, serial)
+);
+
+-- Ciphertext does not compress.
+ALTER TABLE pqmatrix_vault_parcels ALTER COLUMN parcel SET STORAGE EXTERNAL;

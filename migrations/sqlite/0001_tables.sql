@@ -43,3 +43,18 @@ CREATE TABLE pqmatrix_rosters (
 );
 
 CREATE INDEX pqmatrix_rosters_by_sender ON pqmatrix_rosters (sender);
+
+CREATE TABLE pqmatrix_vaults (
+    user_id TEXT NOT NULL PRIMARY KEY,
+    id BLOB NOT NULL,
+    record BLOB NOT NULL,
+    parcels BIGINT NOT NULL,
+    size BIGINT NOT NULL
+);
+
+CREATE TABLE pqmatrix_vault_parcels (
+    user_id TEXT NOT NULL,
+    serial BIGINT NOT NULL,
+    parcel BLOB NOT NULL,
+    PRIMARY KEY (user_id, serial)
+);
