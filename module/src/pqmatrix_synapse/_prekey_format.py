@@ -13,7 +13,19 @@ from ._messages import KeyUpload
 KEY_ID = slice(2, 10)
 _ONE_TIME, _ROTATING = b"\x01\x01", b"\x01\x02"
 _SUITE = 51
-_LENGTHS = {1: 916, 2: 1300, 3: 1684}
+_PUBLIC_KEY_BYTES = {
+    1: 800,  # ML-KEM-512
+    2: 1184,  # ML-KEM-768
+    3: 1568,  # ML-KEM-1024
+    4: 15632,  # FrodoKEM-976-AES
+    5: 4514,  # HQC-3
+    6: 7237,  # HQC-5
+    7: 3083,  # BIKE-L3
+    8: 5122,  # BIKE-L5
+    9: 1158,  # sntrup761
+}
+# A prekey is 52 bytes of fields, the public key, and a 64-byte signature.
+_LENGTHS = {suite: 116 + size for suite, size in _PUBLIC_KEY_BYTES.items()}
 
 
 def check_upload(upload: KeyUpload, owner: Address, device_keys: dict[str, Any]) -> None:
