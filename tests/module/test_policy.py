@@ -46,3 +46,15 @@ async def test_the_policy_can_be_neither_weakened_nor_redacted(world, room):
     assert "cannot be redacted" in refusal(await alice.room_redact(room_id, first))
     refusal(await alice.room_put_state(room_id, "m.room.redaction", {"redacts": first}))
     ok(await alice.room_set_pq_policy(room_id, "required", min_kem="ML-KEM-1024"))
+
+
+async def test_authenticated_is_stricter_than_required(world):
+    world.proxy.before("/state/", lambda _: None)
+    sam = await world.login("sam", stock=True)
+    room_id = ok(await sam.room_create(initial_state=[encryption("required")])).room_id
+    await world.sync(sam)
+    ok(await sam.room_put_state(room_id, "m.room.encryption", encryption("authenticated")["content"]))
+    for mode in ("required", "preferred", "typo"):
+        weaker = encryption(mode)["content"]
+        assert "at least as strict" in refusal(await sam.room_put_state(room_id, "m.room.encryption", weaker))
+    assert "Send with a client that uses pqmatrix" in refusal(await sam.try_to_say(room_id, "classical"))

@@ -1,4 +1,4 @@
-"""Keeps local users from undoing a `required` room by mistake.
+"""Keeps local users from undoing a `required` or `authenticated` room by mistake.
 
 The server sees only markers, which anyone can write. The real enforcement is in the clients.
 """
@@ -14,7 +14,8 @@ from . import _metrics
 _ENCRYPTION = "m.room.encryption"
 _FIELD = "org.pqmatrix.policy"
 _MARKER = "org.pqmatrix"
-_MODES = ("preferred", "required")
+# Both from the least strict to the most.
+_MODES = ("preferred", "required", "authenticated")
 _KEMS = (None, "ML-KEM-512", "ML-KEM-768", "ML-KEM-1024")
 _JUST_MADE_MS = 60_000
 
