@@ -11,9 +11,9 @@ use pqmatrix_core::envelope::Envelope;
 use pqmatrix_core::epoch::{Epoch, SealedKey, Wrap};
 use pqmatrix_core::megolm::{self, RoomKey};
 use pqmatrix_core::pq_ratchet::Cadence;
+use pqmatrix_core::prekey::{Kind, Prekey, PrekeySecret};
 use pqmatrix_core::signing::verify_attestation;
 use pqmatrix_core::vault::Vault;
-use pqmatrix_core::prekey::{Kind, Prekey, PrekeySecret};
 use pqmatrix_core::{classical, error::Result};
 use vodozemac::base64_encode;
 use vodozemac::megolm::GroupSession;
@@ -40,8 +40,12 @@ fn fixture() -> Result<Fixture> {
     let me = keyring.identity.device()?;
     let (secret, public) = PrekeySecret::generate(&account, &me, Kind::Rotating, 1.try_into()?, 1)?;
     let prekey = Prekey::verify(&public, &me)?;
-    let (channel, first) = Channel::initiate(&keyring.identity, &me, &prekey, true, 0)?.encrypt(b"first", EVERY_TURN, 0)?;
-    let reply = Channel::accept(&keyring.identity, &secret, &Envelope::decode(&first)?, 0)?.0.encrypt(b"reply", EVERY_TURN, 0)?.1;
+    let (channel, first) =
+        Channel::initiate(&keyring.identity, &me, &prekey, true, 0)?.encrypt(b"first", EVERY_TURN, 0)?;
+    let reply = Channel::accept(&keyring.identity, &secret, &Envelope::decode(&first)?, 0)?
+        .0
+        .encrypt(b"reply", EVERY_TURN, 0)?
+        .1;
     let (vault, initiator) = (Vault::generate(1.try_into()?)?, keyring.save(&channel)?);
     let (epoch, mut group) = (Epoch::generate(b"header")?, GroupSession::new(Default::default()));
     let room_key = RoomKey::of(&group);
@@ -76,7 +80,8 @@ fn decode_all(bytes: &[u8]) {
     let _ = Device::decode(bytes).map(|device| device.digest());
     let _ = Prekey::verify(bytes, &me);
     if let Ok(unchecked) = Prekey::already_verified(bytes) {
-        let _ = (Channel::initiate(&keyring.identity, &me, &unchecked, false, 0), epoch.wrap(&me, &unchecked));
+        let _ =
+            (Channel::initiate(&keyring.identity, &me, &unchecked, false, 0), epoch.wrap(&me, &unchecked));
     }
     let _ = Envelope::decode(bytes).map(|message| Channel::accept(&keyring.identity, prekey, &message, 0));
     let _ = Envelope::decode(bytes).map(|message| keyring.load::<Channel>(initiator)?.decrypt(&message, 0));
