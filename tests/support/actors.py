@@ -8,8 +8,8 @@ import vodozemac
 from canonicaljson import encode_canonical_json
 from unpaddedbase64 import decode_base64
 
-from pqmatrix import Settings, Unreadable
 from pqmatrix._machine.machine import Machine
+from pqmatrix_loadtest.bench.driver import Driver
 from support.fake_server import copy_database
 from support.reference import protobuf
 
@@ -18,65 +18,33 @@ class Crash(BaseException):
     pass
 
 
-class Actor:
-    """Drives a real machine as a client does."""
+class Actor(Driver):
+    """A driver that keeps a record, and lets a test interfere."""
 
     def __init__(self, server, user_id, device_id, settings=None):
-        self.server, self.address = server, (user_id, device_id)
-        self.user_id = user_id
-        self.skew = 0
-        self.machine = Machine.open(
-            None, user_id, device_id, "", settings or Settings(), clock=lambda: server.now + self.skew
-        )
+        super().__init__(server, user_id, device_id, settings)
         self.reads, self.results = Counter(), {}
         self.requests = []
         self.applied = None  # the server's position at this process's last sync
         self.before_request = lambda request: None  # may return a response in the server's place
         self.after_request = lambda request: None
 
-    def run(self, flow):
-        try:
-            request = next(flow)
-            while True:
-                assert not self.machine.store.connection.in_transaction
-                self.requests.append(request)
-                response = self.before_request(request) or self.server.handle(self.address, request)
-                request = flow.send(self.after_request(request) or response)
-        except StopIteration as stop:
-            return stop.value
+    def exchange(self, request):
+        assert not self.machine.store.connection.in_transaction
+        self.requests.append(request)
+        response = self.before_request(request) or super().exchange(request)
+        return self.after_request(request) or response
+
+    def apply_sync(self, since):
+        body = super().apply_sync(since)
+        self.applied = int(body["next_batch"])
+        return body
 
     def receive(self):
-        machine = self.machine
-        since = machine.store.get("sync_token")
-        body = self.server.sync(self.address, since)
-        machine.sync.apply(body, since, is_filtered=False)
-        self.applied = int(body["next_batch"])
-        self.run(machine.fetch_ciphertexts())
-        events = {(room_id, event["event_id"]): event for room_id, event in machine.timeline.late_events()}
-        for room_id, room in body["rooms"]["join"].items():
-            events |= {
-                (room_id, e["event_id"]): e for e in room["timeline"]["events"] if e["type"] == "m.room.encrypted"
-            }
-        read = {}
-        # The application's record of what it read is taken to commit with the sync token.
-        with machine.store.transaction():
-            for (room_id, event_id), event in events.items():
-                if not isinstance(result := machine.timeline.decrypt(room_id, event, wait=True), Unreadable):
-                    machine.timeline.forget(room_id, event_id)
-                    read[event_id] = result
-            machine.finish_sync(body["next_batch"])
+        read = super().receive()
         self.reads.update(read.keys())
         self.results |= read
-
-    def sync(self):
-        self.receive()
-        self.run(self.machine.upkeep())
-
-    def say(self, room_id, body="hello"):
-        kind, content = self.run(
-            self.machine.encrypt(room_id, "m.room.message", {"body": body}, ignore_unverified=True)
-        )
-        return self.server.add_event(room_id, self.user_id, kind, content)
+        return read
 
     def restart(self):
         """Only the store survives."""
