@@ -1,0 +1,21 @@
+"""How much to measure."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    # For each operation that is timed in a loop.
+    seconds: float = 0.2
+    # For each scenario and room operation. The median is reported.
+    rounds: int = 3
+    prekeys: int = 100
+    contacts: int = 100
+    messages: int = 150
+    room_sizes: tuple[int, ...] = (10, 50, 100, 200, 500, 1000)
+    vault_bytes: int = 150_000
+    openmls: Path | None = None
+
+
+QUICK = Options(seconds=0.005, rounds=1, prekeys=5, contacts=3, messages=6, room_sizes=(4, 8))
