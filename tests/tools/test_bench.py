@@ -106,7 +106,8 @@ def test_scenarios_count_the_keys_that_travel():
     published = values("publish 5 prekeys", "PQXDH")
     for column in ("sent_bytes", "server_stored_bytes"):
         assert 5 * KEM_BYTES < published[column] < 5 * (KEM_BYTES + 200)
-    assert 0 < published["client_stored_bytes"] < 5 * 300
+    # Seeds, and not expanded keys.
+    assert 5 * 64 < published["client_stored_bytes"] < 5 * KEM_BYTES
     assert values("publish 5 prekeys", "classical")["sent_bytes"] < 5 * 300
     assert values("contact 3 devices", "PQXDH")["sent_bytes"] > 3 * KEM_BYTES
     assert values("6 messages", "PQXDH")["sent_bytes"] < values("6 messages", "classical")["sent_bytes"]

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from pqmatrix import _core, _oqs
-from pqmatrix._types import SUITES
+from pqmatrix._types import ML_KEMS, SUITES
 
 from .measure import check, microseconds
 from .options import Options
 from .report import Row, Table
 
-_FAMILIES = ("ML-KEM", "HQC", "FrodoKEM", "eFrodoKEM", "BIKE", "sntrup761", "Classic-McEliece")
+_FAMILIES = ("ML-KEM", "HQC", "FrodoKEM", "BIKE", "sntrup761", "Classic-McEliece")
 
 
 class Kem(NamedTuple):
@@ -48,8 +48,8 @@ def run(options: Options) -> Iterator[Table]:
         return Row({"kem": kem.name, "library": kem.library}, measure(kem, options), baseline)
 
     baseline = row(_x25519(), None)
-    rows = [baseline, *(row(core_kem(name), baseline) for name in SUITES if name.startswith("ML-KEM"))]
-    notes = ["pqmatrix keeps a secret as its seed, so its decapsulation includes a key generation."]
+    rows = [baseline, *(row(core_kem(name), baseline) for name in ML_KEMS)]
+    notes = ["pqmatrix stores a secret as its seed, so a decapsulation from the store also costs a key generation."]
     try:
         oqs = _oqs.load()
     except _oqs.Unavailable as error:
@@ -57,7 +57,7 @@ def run(options: Options) -> Iterator[Table]:
     else:
         enabled = oqs.get_enabled_kem_mechanisms()
         rows += [row(kem, baseline) for family in _FAMILIES for kem in _liboqs(oqs, family)]
-        if absent := [family for family in _FAMILIES if not any(name.startswith(family) for name in enabled)]:
+        if absent := [family for family in _FAMILIES if not any(family in name for name in enabled)]:
             notes.append(f"Not enabled in this build of liboqs: {', '.join(absent)}.")
     yield Table("kems", "KEMs", rows, notes)
 
@@ -79,7 +79,7 @@ def _x25519() -> Kem:
 
 def _liboqs(oqs: Any, family: str) -> Iterator[Kem]:
     for name in oqs.get_enabled_kem_mechanisms():
-        if name.startswith(family):
+        if family in name:
             with oqs.KeyEncapsulation(name) as kem:
                 library = f"liboqs {oqs.oqs_version()}"
                 yield Kem(name, library, partial(_generate_in, kem), kem.encap_secret, type(kem).decap_secret)

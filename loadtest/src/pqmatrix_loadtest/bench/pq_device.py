@@ -11,6 +11,7 @@ from pqmatrix import Settings
 from pqmatrix._core import Keyring
 from pqmatrix._machine import limits, wire
 from pqmatrix._machine.http import Request, Response
+from pqmatrix._machine.policy import Floor
 
 from .driver import Driver
 from .fake_server import Json
@@ -45,7 +46,9 @@ class PqDevice(Driver):
         self.run(machine.device_lists.refresh(list(user_ids)))
         devices = machine.devices.listed(user_ids)
         self.run(machine.open_sessions(devices))
-        sent = machine.channels.send([(device, wire.Refusal([])) for device in devices], machine.context.min_strength)
+        sent = machine.channels.send(
+            [(device, wire.Refusal([])) for device in devices], Floor(machine.context.min_strength)
+        )
         check(len(sent) == len(user_ids), "a device could not be contacted")
         self.run(machine.outbox.flush())
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
 
 from pqmatrix._core import Keyring, Vault
-from pqmatrix._types import SUITES
+from pqmatrix._types import ML_KEMS, SUITES
 
 from . import kems
 from .measure import check, microseconds
@@ -28,7 +28,7 @@ def run(options: Options) -> Iterator[Table]:
     data = os.urandom(options.vault_bytes)
     baseline = Row({"scheme": "RSA-2048-OAEP"}, _rsa(2048, data, options))
     rows = [baseline, Row({"scheme": "RSA-4096-OAEP"}, _rsa(4096, data, options), baseline)]
-    rows += [Row({"scheme": n}, _vault(n, data, options), baseline) for n in SUITES if n.startswith("ML-KEM")]
+    rows += [Row({"scheme": n}, _vault(n, data, options), baseline) for n in ML_KEMS]
     notes = [
         "Encapsulate and decapsulate are the KEM alone. Wrap and unwrap use a recovery key.",
         f"Encrypt and decrypt take {len(data):,} bytes, and include the key transport: X25519 with ML-KEM, or RSA.",
