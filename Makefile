@@ -3,8 +3,9 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
+MLS := --manifest-path loadtest/openmls/Cargo.toml
 
-.PHONY: setup demo test test-kill test-install test-old-synapse fuzz lint load clean
+.PHONY: setup demo test test-kill test-install test-old-synapse fuzz lint load bench clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -18,6 +19,11 @@ demo: setup
 
 load: setup
 	$(BIN)/pqmatrix-loadtest run
+
+bench: setup .tools/liboqs
+	cargo build $(MLS) --release --locked
+	OQS_INSTALL_PATH=$(CURDIR)/.tools/liboqs $(BIN)/pqmatrix-loadtest bench --json bench.json \
+		--openmls loadtest/openmls/target/release/pqmatrix-openmls-bench
 
 $(JS)/node_modules: $(JS)/package-lock.json
 	if command -v npm >/dev/null; then npm ci --prefix $(JS) --no-audit --no-fund; fi
@@ -62,6 +68,8 @@ lint: setup
 	cargo fmt --manifest-path clients/fuzz/Cargo.toml --check
 	CARGO_TARGET_DIR=clients/target cargo clippy --manifest-path clients/fuzz/Cargo.toml --release --locked -- -D warnings
 	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy $(CARGO) --release --locked --all-targets --all-features -- -D warnings
+	cargo fmt $(MLS) --check
+	cargo clippy $(MLS) --release --locked -- -D warnings
 
 clean:
-	rm -rf .tools .venv clients/target
+	rm -rf .tools .venv clients/target loadtest/openmls/target

@@ -7,6 +7,8 @@ use super::{Blob, Bytes, Keyring};
 use crate::error::Result;
 use crate::vault::{self, Entry, VaultWriter};
 
+type Restored = (Vec<u8>, StoredKey);
+
 #[pyclass(frozen, module = "pqmatrix._core")]
 pub(super) struct Vault(vault::Vault);
 
@@ -52,7 +54,7 @@ impl Keyring {
         py: Python,
         vault: &Vault,
         parcel: &[u8],
-    ) -> Result<Vec<Option<(Vec<u8>, StoredKey)>>> {
+    ) -> Result<Vec<Option<Restored>>> {
         let store = |entry: Option<Entry>| {
             entry.and_then(|(metadata, key)| Some((metadata, self.stored_key(&key).ok()?)))
         };
