@@ -58,7 +58,7 @@ impl<'a> Device<'a> {
     /// Reads a descriptor.
     pub fn decode(descriptor: &'a [u8]) -> Result<Self> {
         let mut reader = Reader::new(descriptor, "device descriptor");
-        let (user_id, device_id) = (reader.text()?, reader.text()?);
+        let (user_id, device_id) = (reader.name()?, reader.name()?);
         let (ed25519, curve25519) = (reader.array()?, reader.array()?);
         let pq_identity = reader.rest();
         let mut reader = Reader::new(pq_identity, "post-quantum identity");

@@ -50,8 +50,9 @@ impl<'a> Reader<'a> {
         self.take(length.into())
     }
 
-    pub(crate) fn text(&mut self) -> Result<&'a str> {
-        str::from_utf8(self.var()?).map_err(|_| Error::Malformed(self.format))
+    /// A user or device id. Whatever holds one stays small.
+    pub(crate) fn name(&mut self) -> Result<&'a str> {
+        str::from_utf8(self.var()?).ok().filter(|name| name.len() <= 512).ok_or(Error::Malformed(self.format))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -49,12 +49,7 @@ impl Keyring {
         })
     }
 
-    fn vault_unpack(
-        &self,
-        py: Python,
-        vault: &Vault,
-        parcel: &[u8],
-    ) -> Result<Vec<Option<Restored>>> {
+    fn vault_unpack(&self, py: Python, vault: &Vault, parcel: &[u8]) -> Result<Vec<Option<Restored>>> {
         let store = |entry: Option<Entry>| {
             entry.and_then(|(metadata, key)| Some((metadata, self.stored_key(&key).ok()?)))
         };

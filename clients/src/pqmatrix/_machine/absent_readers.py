@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .context import Part
 from .device_lists import DeviceLists
-from .devices import Devices, Trust
+from .devices import Devices
 from .http import Flow
 from .outbound import Session
 
@@ -38,8 +38,9 @@ class AbsentReaders(Part):
                 "DELETE FROM absent_readers WHERE user_id IN (SELECT user_id FROM users WHERE NOT stale) RETURNING *"
             )
             for session, user_id, first_index, ignore_unverified, signed_key in found:
+                signed = self._store.value("SELECT signed FROM outbound WHERE id = ?", session)
                 for device in self._devices.listed([user_id]):
-                    is_trusted = ignore_unverified or device.trust != Trust.UNSET
+                    is_trusted = ignore_unverified or not device.is_undecided(authenticated=signed)
                     # A post-quantum session has no signed key, and never gains a classical reader.
                     if device.may_get_keys and is_trusted and (device.is_post_quantum or signed_key):
                         self._store.run(

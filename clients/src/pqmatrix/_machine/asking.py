@@ -133,7 +133,11 @@ class Asking(Part):
             header = wire.decode_header(answer.grant.header)
             key = self._context.keyring.unseal(secret, header.room_id, device.descriptor, answer.sealed)
             if answer.signer or self._rooms.get(header.room_id).is_authenticated:
-                is_own_session = answer.signer is not None and answer.signer.descriptor == device.descriptor
+                is_own_session = (
+                    answer.origin == origin_of(device)
+                    and answer.signer
+                    and answer.signer.descriptor == device.descriptor
+                )
                 if not (authenticated and (is_own_session or self._is_own_and_verified(device, authenticated=True))):
                     raise ValueError("an answer for an authenticated room, from a device that cannot vouch for it")
             signer = self._signers.adopt(answer.signer, answer.origin)
@@ -156,8 +160,10 @@ class Asking(Part):
         is_own = device.user_id == self._context.me.user_id and device.listing == Listing.LISTED
         return is_own and device.is_verified(authenticated=authenticated)
 
-    def receive_refusal(self, device: Device, refusal: wire.Refusal) -> None:
+    def receive_refusal(self, device: Device, refusal: wire.Refusal, *, authenticated: bool) -> None:
         for subject, room_id, name, latest in refusal.items:
+            if self._rooms.get(room_id).is_authenticated and not authenticated:
+                continue
             wants = self._wants.find(subject, room_id, name)
             refused = [want for want in wants if want.latest <= latest and device in self._source_devices(want)]
             self._wants.close(refused)

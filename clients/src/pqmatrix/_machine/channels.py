@@ -142,7 +142,8 @@ class Channels(Part):
         )
         self._store.run(
             """DELETE FROM channels WHERE id IN (SELECT id FROM channels
-               WHERE device = ? ORDER BY turn DESC LIMIT -1 OFFSET ?)""",
+               WHERE device = ? AND authenticated = ? ORDER BY turn DESC LIMIT -1 OFFSET ?)""",
             channel.device,
+            channel.authenticated,
             limits.SESSIONS_PER_DEVICE,
         )

@@ -30,7 +30,7 @@ class Pin(IntEnum):
     """How far an identity can be relied on if Ed25519 and X25519 are broken."""
 
     FIRST_SIGHT = 0
-    # Has the id or a classical key of a device that was pinned before it.
+    # Has the id or a classical key of a post-quantum device that we saw before it.
     USURPER = 1
     COMPARED = 2
 
@@ -72,6 +72,10 @@ class Device(NamedTuple):
     def is_verified(self, *, authenticated: bool) -> bool:
         """Emoji verification rests on Curve25519, so an authenticated room takes only the fingerprint."""
         return self.trust == Trust.VERIFIED and (self.pin == Pin.COMPARED or not authenticated)
+
+    def is_undecided(self, *, authenticated: bool) -> bool:
+        """Whether it gets keys only from a sender who ignores unverified devices."""
+        return self.trust in (Trust.UNSET, Trust.VERIFIED) and not self.is_verified(authenticated=authenticated)
 
     @property
     def may_get_keys(self) -> bool:
@@ -147,21 +151,24 @@ class Devices(Part):
                 logger.warning(
                     "Device %r of %r was post-quantum and now is not; it gets no keys", device.device_id, device.user_id
                 )
-        pin = self._first_pin(device) if device.listing == Listing.NEVER else device.pin
         # A pinned identity stays in use beside the classical one that claims its place.
         self._remove(other for other in others if not (downgraded and other.is_post_quantum))
         self._store.run(
-            "UPDATE devices SET listing = ?, trust = ?, downgraded = ?, display_name = ?, pin = ? WHERE id = ?",
-            *(Listing.LISTED, trust, downgraded, display_name, pin, device.id),
+            "UPDATE devices SET listing = ?, trust = ?, downgraded = ?, display_name = ? WHERE id = ?",
+            *(Listing.LISTED, trust, downgraded, display_name, device.id),
         )
 
-    def _first_pin(self, new: Identity | Device) -> Pin:
-        pinned = self._store.run(
-            """SELECT 1 FROM devices WHERE user_id = ? AND listing != ? AND descriptor != x''
-               AND (device_id = ? OR ed25519 = ? OR curve25519 = ?)""",
-            *(new.user_id, Listing.NEVER, new.device_id, new.ed25519, new.curve25519),
+    def _first_pin(self, new: Identity) -> Pin:
+        earlier: list[Descriptor | Device] = [
+            self._context.me,
+            *self.where("user_id = ? AND descriptor != x''", new.user_id),
+        ]
+        is_taken = any(
+            old.user_id == new.user_id
+            and (old.device_id == new.device_id or old.ed25519 == new.ed25519 or old.curve25519 == new.curve25519)
+            for old in earlier
         )
-        return Pin.USURPER if pinned else Pin.FIRST_SIGHT
+        return Pin.USURPER if is_taken else Pin.FIRST_SIGHT
 
     def _namesakes(self, device: Device) -> list[Device]:
         return self.where("user_id = ? AND device_id = ? AND id != ?", device.user_id, device.device_id, device.id)

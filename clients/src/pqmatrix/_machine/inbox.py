@@ -117,7 +117,7 @@ class Inbox(Part):
                 case wire.SessionAnswer():
                     self._asking.receive_answer(device, payload, authenticated=authenticated)
                 case wire.Refusal():
-                    self._asking.receive_refusal(device, payload)
+                    self._asking.receive_refusal(device, payload, authenticated=authenticated)
                 case wire.Repair():
                     self._repair(device, payload.channels)
 

@@ -84,8 +84,9 @@ CLEAN_UP_PERIOD = HOUR
 
 # Each upload to the vault costs a KEM ciphertext, so keys that come close together share one.
 VAULT_PERIOD = MINUTE
-# Keeps a parcel under the module's 512 KiB, even if every key brings its signer.
-KEYS_PER_PARCEL = 100
+# The module takes parcels of 512 KiB. An entry is about 400 bytes, or 2,600 with its signer.
+KEYS_PER_PARCEL = 500
+PARCEL_METADATA_BYTES = 300_000
 
 # OWASP's 2023 figures for PBKDF2 with SHA-256 and SHA-512.
 PICKLE_KEY_ROUNDS = 600_000

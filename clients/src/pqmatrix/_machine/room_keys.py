@@ -130,10 +130,8 @@ class RoomKeys(Part):
         )
 
     def signer_of(self, key: RoomKey) -> wire.Signer | None:
-        """The signer that we stand behind. One that came second-hand was judged by the device that passed it on."""
-        if key.signer is None or (
-            key.signer and not key.second_hand and self._devices.get(key.signer).pin == Pin.USURPER
-        ):
+        """The signer that we stand behind."""
+        if key.signer is None or (key.signer and self._devices.get(key.signer).pin == Pin.USURPER):
             return None
         return self._signers.get(key.signer)
 

@@ -135,10 +135,12 @@ class Sender(Part):
         if room.unknown_policy:
             raise PolicyError(f"This release does not understand the policy of {room.room_id}: {room.unknown_policy}")
         audience = self._audience(room)
-        if undecided := [device for device in audience.readers if device.trust == Trust.UNSET]:
+        if undecided := [
+            device for device in audience.readers if device.is_undecided(authenticated=room.is_authenticated)
+        ]:
             if not ignore_unverified:
                 raise UnverifiedDevice(undecided[0])
-            self._devices.set_trust(undecided, Trust.IGNORED)
+            self._devices.set_trust([device for device in undecided if device.trust == Trust.UNSET], Trust.IGNORED)
         return audience
 
     def _end_if_worn_out(self, room: Room) -> None:

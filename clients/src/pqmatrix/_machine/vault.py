@@ -1,6 +1,7 @@
 """The vault on the server: its record, and the room keys that go in and come out."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import msgspec
 from msgspec import Struct
@@ -90,11 +91,12 @@ class Vault(Part):
             limits.KEYS_PER_PARCEL,
         ):
             entries = [self._entry(RoomKey(*row[1:])) for row in rows]
-            parcel = self._context.keyring.vault_pack(self._store.get("vault_writer"), entries)
+            count = sum(size <= limits.PARCEL_METADATA_BYTES for size in accumulate(len(entry[0]) for entry in entries))
+            parcel = self._context.keyring.vault_pack(self._store.get("vault_writer"), entries[:count])
             body = {"id": self._store.get("vault_id"), "parcel": parcel}
             totals = yield from self._module.call("vault/upload", body, _Totals)
             with self._store.transaction(durable=False):
-                self._store.run(f"DELETE FROM vault_queue WHERE id IN {LIST}", as_list(row[0] for row in rows))
+                self._store.run(f"DELETE FROM vault_queue WHERE id IN {LIST}", as_list(row[0] for row in rows[:count]))
                 has_shrunk = totals.parcels <= self._store.get("vault_parcels", 0)
                 if has_shrunk and self._context.allow("refill vault", limits.KEY_REPLACEMENTS):
                     logger.warning("The server has lost part of the vault; backing everything up again")
@@ -128,9 +130,9 @@ class Vault(Part):
         except _core.CryptoError:
             return [False]
         with self._store.transaction():
-            queued = self._store.value("SELECT coalesce(max(id), 0) FROM vault_queue")
+            last_known = self._store.value("SELECT coalesce(max(id), 0) FROM room_keys")
             taken = [entry is not None and self._take(*entry) for entry in entries]
-            self._store.run("DELETE FROM vault_queue WHERE id > ?", queued)
+            self._store.run("DELETE FROM vault_queue WHERE key > ?", last_known)
         return taken
 
     def _take(self, metadata: bytes, key: _core.StoredKey) -> bool:

@@ -28,7 +28,8 @@ _MEMBERSHIP_CHANGES = re.compile(r"/rooms/([^/]+)/(invite|kick|ban|leave|state/m
 
 
 def _room_of(response: aiohttp.ClientResponse) -> str | None:
-    found = re.search(r"/rooms/([^/]+)/", response.url.raw_path)
+    """The room that we asked about, wherever the server redirected us."""
+    found = re.search(r"/rooms/([^/]+)/", (*response.history, response)[0].url.raw_path)
     return unquote(found[1]) if found else None
 
 
@@ -162,12 +163,13 @@ class BaseClient(nio.AsyncClient):
                             machine.timeline.forget(room_id, event.event_id)
                         event.room_id = room_id
                         info.timeline.events[position] = crypto.olm.decrypt(event, wait=True)
+            for room_id, info in (*response.rooms.join.items(), *response.rooms.leave.items()):
                 if info.timeline.events and machine.rooms.get(room_id).is_authenticated:
                     info.timeline.events = list(map(events.refuse_if_plain, info.timeline.events))
 
     def _refuse_plain_history(self, response: nio.Response, room_id: str) -> None:
         if self._crypto and self._crypto.machine.rooms.get(room_id).is_authenticated:
-            for name in ("chunk", "events_before", "events_after"):
+            for name in ("chunk", "events", "events_before", "events_after", "thread_roots"):
                 if isinstance(found := getattr(response, name, None), list):
                     setattr(response, name, list(map(events.refuse_if_plain, found)))
             if found := getattr(response, "event", None):
