@@ -11,8 +11,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from pqmatrix import Protection, Unreadable
+from pqmatrix import Protection, Settings, Unreadable
 from pqmatrix._machine.http import RequestFailed, Response
+from pqmatrix._machine.vault_record import Record
+from pqmatrix._machine.wire import POLICY_FIELD, SIGNATURE_FIELD
 from support.actors import Actor, ClassicalActor, Crash
 from support.fake_server import FakeServer, copy_database
 from support.world import DAY, HOUR, MINUTE, encryption
@@ -21,13 +23,13 @@ STEPS = int(os.environ.get("SIMULATION_STEPS", 4000))
 STEPS_PER_LIFE = 100
 USERS = ["@a:module.test", "@b:module.test", "@c:module.test", "@d:stock.test"]
 CLASSICAL_USER = "@old:stock.test"
-ROOMS = ["!preferred", "!required"]
+ROOMS = ["!preferred", "!required", "!authenticated"]
 # Unfinished business is kept for 30 days, and settling takes up to 10.
 LONGEST_LIFE = 18 * DAY
 WEIGHTS = {
-    "say": 30, "sync": 25, "join_or_leave": 8, "rekey": 3, "rotate_keys": 2, "tighten_policy": 0.3, "add_device": 1.5,
+    "say": 30, "sync": 25, "join_or_leave": 8, "rekey": 3, "rotate_keys": 2, "tighten_policy": 0.6, "add_device": 1.5,
     "log_out": 0.5, "lose_mail": 5, "repeat_mail": 3, "shuffle_mail": 3, "delay_mail": 3, "lose_ciphertexts": 2,
-    "roll_back_module": 1, "back_up": 2, "restore": 1, "pass_time": 5, "set_clock": 2,
+    "roll_back_module": 1, "back_up": 2, "restore": 1, "pass_time": 5, "set_clock": 2, "hand_over": 1,
 }  # fmt: skip
 totals = Counter()
 
@@ -41,6 +43,10 @@ class Message:
     may_read: set
     is_required: bool
 
+    @property
+    def is_signed(self):
+        return SIGNATURE_FIELD in self.event["content"]
+
 
 class Life:
     def __init__(self, dice):
@@ -48,9 +54,10 @@ class Life:
         self.start = self.server.now
         self.actors, self.gone, self.published = [], [], {}
         self.messages, self.backups, self.delayed = [], {}, []
+        self.recovery_keys, self.whole_vaults, self.authenticated = {}, set(), {ROOMS[2]}
         self.module_backup = copy_database(self.server.module)
         self.classical = ClassicalActor(self.server, CLASSICAL_USER, "OLD")
-        for room_id, mode in zip(ROOMS, (None, "required"), strict=True):
+        for room_id, mode in zip(ROOMS, (None, "required", "authenticated"), strict=True):
             self.server.add_event(room_id, USERS[0], "m.room.create", {}, "")
             content = encryption(mode, rotation_period_msgs=dice.choice([2, 5, 100]))["content"]
             self.server.add_event(room_id, USERS[0], "m.room.encryption", content, "")
@@ -138,7 +145,9 @@ class Life:
             must = {a for a in known if a.user_id in set.intersection(*views)}
             may = {a for a in [*self.actors, *self.gone, self.classical] if a.user_id in set.union(*views)}
             policy = self.server.state(room_id, actor.applied)["m.room.encryption", ""]["content"]
-            self.messages.append(Message(room_id, event, actor, must, may | {actor}, "org.pqmatrix.policy" in policy))
+            self.messages.append(Message(room_id, event, actor, must, may | {actor}, POLICY_FIELD in policy))
+            if policy.get(POLICY_FIELD, {}).get("mode") == "authenticated":
+                assert self.messages[-1].is_signed
 
         if room_id:
             self.attempt(actor, send)
@@ -160,13 +169,53 @@ class Life:
         self.attempt(actor, lambda: actor.run(actor.machine.publisher.replace_keys()))
 
     def tighten_policy(self):
-        self.server.add_event(ROOMS[0], USERS[0], "m.room.encryption", encryption("required")["content"], "")
+        room_id = self.dice.choice(ROOMS[:2])
+        mode = "authenticated" if room_id in self.authenticated else self.dice.choice(["required", "authenticated"])
+        self.server.add_event(room_id, USERS[0], "m.room.encryption", encryption(mode)["content"], "")
+        if mode == "authenticated":
+            self.authenticated.add(room_id)
 
     def add_device(self, user=None):
-        self.actors.append(
-            actor := Actor(self.server, user or self.dice.choice(USERS), f"D{len(self.actors + self.gone)}")
-        )
+        options = Settings(ratchet_messages=self.dice.choice([1, 3, 50]))
+        actor = Actor(self.server, user or self.dice.choice(USERS), f"D{len(self.actors + self.gone)}", options)
+        self.actors.append(actor)
         self.attempt(actor, actor.sync)
+        return actor
+
+    def open_vault(self, actor):
+        vault, user = actor.machine.vault, actor.user_id
+        if actor.run(vault.status()).exists:
+            record = actor.run(vault.record())
+            actor.run(vault.restore(record, record.unlock(user, self.recovery_keys[record.id])))
+        else:
+            record, master, recovery_key = Record.create(user, None)
+            self.recovery_keys[record.id] = recovery_key
+            self.whole_vaults.add(record.id)
+            actor.run(vault.create(record, master))
+        actor.run(actor.machine.vault.back_up())
+        return record.id
+
+    def hand_over(self):
+        """A device backs its keys up, and a new one of the same user restores them."""
+        if (old := self.anyone()).user_id.endswith(":stock.test"):
+            return
+        new = self.add_device(old.user_id)
+        for actor in (old, new):
+            self.attempt(actor, lambda actor=actor: self.open_vault(actor))
+            vault_id = self.open_vault(actor)
+        for message in self.messages:
+            if any(reader.user_id == old.user_id for reader in message.may_read):
+                message.may_read |= {old, new}
+                before, after = self.fetch(old, message), self.fetch(new, message)
+                if vault_id in self.whole_vaults and not isinstance(before, Unreadable) and self.is_acceptable(message):
+                    assert not isinstance(after, Unreadable), after
+                    assert (after.content, after.signed) == (before.content, before.signed)
+                    assert after.protection in (before.protection, Protection.CLASSICAL)
+                    totals["vault reads"] += 1
+
+    def is_acceptable(self, message):
+        """Once a room is authenticated, unsigned events that were not yet read are refused."""
+        return message.is_signed or message.room_id not in self.authenticated
 
     def log_out(self):
         if len(self.actors) > 3:
@@ -221,6 +270,7 @@ class Life:
     def roll_back_module(self):
         backup, self.module_backup = self.module_backup, copy_database(self.server.module)
         self.server.restore_module(backup)
+        self.whole_vaults.clear()
 
     def back_up(self):
         actor = self.anyone()
@@ -243,7 +293,7 @@ class Life:
     def unread(self):
         """A sync leaves out the timeline of a room that the user has left, so a leaver reads by fetching."""
         missing = []
-        for message in self.messages:
+        for message in filter(self.is_acceptable, self.messages):
             for actor in message.must_read.intersection(self.actors):
                 if not actor.reads[message.event["event_id"]]:
                     own = [e for _, e in self.server.rooms[message.room_id] if e.get("state_key") == actor.user_id]
@@ -283,6 +333,9 @@ class Life:
                 if not isinstance(result := self.fetch(actor, message), Unreadable):
                     assert actor in message.may_read
                     assert result.content == {"body": str(number)}
+                    assert result.signed == message.is_signed
+                    assert result.signed or message.room_id != ROOMS[2]
+                    totals["signed reads"] += result.signed
                     if result.protection is Protection.POST_QUANTUM:
                         assert not is_exposed
                     else:
@@ -322,3 +375,4 @@ def test_everyone_entitled_reads_once_nobody_else_can_and_no_label_is_too_high(c
     print(dict(totals))
     assert totals["steps"] >= STEPS
     assert all(totals[name] for name in ("post-quantum reads", "classical reads", "lost", "restored", "crash in write"))
+    assert totals["signed reads"] and totals["vault reads"]

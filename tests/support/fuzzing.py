@@ -22,9 +22,11 @@ import nio
 from synapse.module_api.errors import SynapseError
 from unpaddedbase64 import encode_base64
 
+from pqmatrix import VaultError
 from pqmatrix._machine import wire
 from pqmatrix._machine.http import RequestFailed, Response
-from pqmatrix._machine.policy import PolicyError
+from pqmatrix._machine.policy import Floor, PolicyError
+from pqmatrix._machine.vault_record import Record
 from pqmatrix._nio import events, key_files
 from pqmatrix_synapse._devices import Address
 from pqmatrix_synapse._messages import KeyUpload
@@ -37,7 +39,7 @@ from support.actors import Actor, ClassicalActor
 from support.fake_server import FakeServer, copy_database
 from support.world import encryption
 
-ROOM = "!room"
+ROOM, SIGNED_ROOM = "!room", "!signed"
 ODD = [None, True, 0, -1, 2**53, 2**64 - 1, 1.5, "", "\0", "x" * 600, [], {}, [None], {"x": None}]
 
 
@@ -82,10 +84,13 @@ class Scene:
         )
         for actor in (self.alice, self.bob, self.far, old):
             server.set_membership(ROOM, actor.user_id, "join")
+        server.add_event(SIGNED_ROOM, old.user_id, "m.room.encryption", encryption("authenticated")["content"], "")
         for actor in (self.alice, self.bob, self.far):
+            server.set_membership(SIGNED_ROOM, actor.user_id, "join")
             actor.sync()
         own = self.bob.say(ROOM)["content"]["session_id"]
         self.alice.say(ROOM), self.far.say(ROOM)
+        self.signed_event = self.alice.say(SIGNED_ROOM)
         session = {"algorithm": wire.MEGOLM, "room_id": ROOM, "session_id": own}
         request = {"action": "request", "request_id": "1", "requesting_device_id": "D", "body": session}
         olm = server.devices[old.address].queue[0]["content"]
@@ -98,7 +103,11 @@ class Scene:
             server.devices[self.bob.address].queue.append({"type": kind, "sender": old.user_id, "content": content})
         self.sync = server.sync(self.bob.address, None)
         self.payloads = self._payloads(own)
-        self.export = next(self.alice.machine.room_keys.export())
+        *_, self.export = self.alice.machine.room_keys.export()
+        record, self.vault, self.recovery_key = Record.create(self.bob.user_id, None)
+        self.bob.run(self.bob.machine.vault.create(record, self.vault))
+        self.bob.run(self.bob.machine.vault.back_up())
+        self.record = msgspec.msgpack.decode(wire.encode(record))
         self._backup = self.bob.back_up(), copy_database(server.module), copy.deepcopy(server.devices)
 
     def _payloads(self, session_id):
@@ -110,11 +119,14 @@ class Scene:
         )
         grant, sealed = epoch.grant(wrap), keyring.seal(epoch.secret, ROOM, key.secret, 0)
         items = [(1, ROOM, session_id, 0), (2, ROOM, encode_base64(self.bob.machine.outbound.live(ROOM).epoch_id), 0)]
+        signer = wire.Signer(alice.context.me.encoded, keyring.signing_key())
         payloads = [
             wire.RoomKey(ROOM, epoch.id, sealed, True, grant, 1),
             wire.KeyRequest(alice.prekeys.create_for_request(), items),
             wire.EpochAnswer(epoch.id, grant),
             wire.SessionAnswer(epoch.id, grant, sealed, True, key.origin),
+            wire.RoomKey(SIGNED_ROOM, epoch.id, sealed, True, grant, 1, signed=True),
+            wire.SessionAnswer(epoch.id, grant, sealed, True, key.origin, signer),
             wire.Refusal(items),
             wire.Repair([bytes(16)]),
         ]
@@ -136,10 +148,10 @@ def carry_on(bob, body):
     bob.machine.sync.apply(body, None, is_filtered=False)
     bob.run(bob.machine.fetch_ciphertexts())
     response = events.parse_sync(body)
-    for room in response.rooms.join.values() if isinstance(response, nio.SyncResponse) else ():
+    for room_id, room in response.rooms.join.items() if isinstance(response, nio.SyncResponse) else ():
         for event in room.timeline.events:
             if isinstance(event, nio.MegolmEvent):
-                events.from_result(event, bob.machine.timeline.decrypt(ROOM, event.source, wait=True))
+                events.from_result(event, bob.machine.timeline.decrypt(room_id, event.source, wait=True))
     bob.run(bob.machine.upkeep())
     while bob.machine.context.notices:
         events.from_notice(bob.machine.context.notices.popleft())
@@ -150,26 +162,25 @@ def sync(data):
     bob, stream = scene().reset(), iter(data)
     carry_on(bob, damage_often(scene().sync, stream))
     bob.machine.room_keys.import_entry(damage(scene().export, stream))
+    bob.machine.timeline.decrypt(SIGNED_ROOM, damage(scene().signed_event, stream))
 
 
 def payloads(data):
     """What an authenticated peer can put in a channel."""
     bob, stream, alice = scene().reset(), iter(data), scene().alice.machine
-    payload = damage_often(scene().payloads[next(stream, 0) % 6], stream)
+    payload = damage_often(scene().payloads[next(stream, 0) % len(scene().payloads)], stream)
     [device] = alice.devices.listed([bob.user_id])
-    secret, mail = alice.channels.best(device, 0).secret, []
+    secret, mail = alice.channels.best(device, Floor()).secret, []
     for plaintext in (wire.encode(payload), data):
-        [(secret, message)] = alice.context.keyring.encrypt([(secret, plaintext)])
+        [(secret, message)] = alice.context.keyring.encrypt([(secret, plaintext)], alice.context.now(), 1, 1)
         mail.append(
             {"type": wire.MESSAGE_TYPE, "sender": scene().alice.user_id, "content": {"m": encode_base64(message)}}
         )
     carry_on(bob, {"next_batch": "1", "to_device": {"events": scene().sync["to_device"]["events"] + mail}})
 
 
-def responses(data):
-    """The server's answer to every request that the machine makes."""
-    bob, stream = scene().reset(), iter(data)
-    target, count = next(stream, 0) % 24, 0
+def damage_one_response(bob, stream, among):
+    target, count = next(stream, 0) % among, 0
 
     def answer(request):
         nonlocal count
@@ -182,10 +193,38 @@ def responses(data):
         )
 
     bob.before_request = answer
+
+
+def responses(data):
+    """The server's answer to every request that the machine makes."""
+    bob, stream = scene().reset(), iter(data)
+    room_id = (ROOM, SIGNED_ROOM)[next(stream, 0) % 2]
+    damage_one_response(bob, stream, 24)
     bob.machine.store.run("DELETE FROM olm_sessions"), bob.machine.store.run("DELETE FROM channels")
     carry_on(bob, {key: scene().sync[key] for key in ("next_batch", "to_device")})
     with suppress(RequestFailed, PolicyError):
-        bob.run(bob.machine.rekey(ROOM, ignore_unverified=True))
+        bob.run(bob.machine.rekey(room_id, ignore_unverified=True))
+
+
+def vault(data):
+    """The vault's responses and record, and entries from a device that holds its MAC key."""
+    bob, stream, alice = scene().reset(), iter(data), scene().alice.machine
+    machine, keyring = bob.machine, alice.context.keyring
+    [key] = alice.room_keys.by_session(scene().signed_event["content"]["session_id"])
+    metadata = damage_often(msgspec.msgpack.decode(alice.vault._entry(key)[0]), stream)
+    parcel = keyring.vault_pack(keyring.vault_writer(scene().vault), [(wire.encode(metadata), key.secret)])
+    bob.run(machine.module.call("vault/upload", {"id": machine.store.get("vault_id"), "parcel": parcel}, dict))
+    with suppress(VaultError):
+        Record.decode(wire.encode(damage(scene().record, stream))).unlock(bob.user_id, scene().recovery_key)
+    damage_one_response(bob, stream, 8)
+    with suppress(RequestFailed, VaultError):
+        record = bob.run(machine.vault.record())
+        bob.run(machine.vault.restore(record, record.unlock(bob.user_id, scene().recovery_key)))
+        machine.vault._queue_all()
+        bob.run(machine.vault.back_up())
+        bob.run(machine.vault.status())
+        bob.run(machine.vault.delete())
+    machine.timeline.decrypt(SIGNED_ROOM, scene().signed_event)
 
 
 @cache
@@ -222,7 +261,7 @@ def files_and_uploads(data):
     read_policy({wire.POLICY_FIELD: damage_often({"version": 1, "mode": "required", "min_kem": "ML-KEM-768"}, stream)})
 
 
-TARGETS = {target.__name__: target for target in (sync, payloads, responses, files_and_uploads)}
+TARGETS = {target.__name__: target for target in (sync, payloads, responses, vault, files_and_uploads)}
 
 if __name__ == "__main__":
     import atheris
