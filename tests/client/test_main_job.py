@@ -230,6 +230,10 @@ async def test_real_traffic_exercises_every_schema(world):
     await world.sync(bob)
     await bob.say(room, "two")
     ok(await bob.rotate_keys())
+    recovery_key = await bob.vault_create()
+    await bob.vault_restore(recovery_key)
+    await bob.vault_change_passphrase(recovery_key, None)
+    await bob.vault_delete()
     every = {
         str(path.relative_to(ROOT).with_suffix(""))
         for folder in ("module", "events")
