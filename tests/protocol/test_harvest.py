@@ -1,6 +1,12 @@
 """Record now, decrypt later."""
 
+import msgspec
+import pytest
+from cryptography.exceptions import InvalidTag
+
+from support import reference
 from support.adversary import Eavesdropper, Loot
+from support.reference_vault import open_parcel, open_slot, vault_secrets
 from support.services import both_routes
 
 
@@ -58,3 +64,33 @@ async def test_a_session_that_a_classical_device_holds_is_readable_and_labelled_
     assert readable == {"with Sam"}
     assert {body for body, label in bob.labels.items() if label.name == "CLASSICAL"} == readable
     assert len(bob.labels) == 3
+
+
+async def test_a_recorded_vault_takes_both_of_its_secrets_or_the_passphrase(world):
+    alice, bob = await world.people("alice", "bob")
+    loot = Loot()
+    said = await converse(world, loot, [alice, bob], "backed up")
+    passphrase = "\N{LATIN SMALL LIGATURE FI}ve cafe\N{COMBINING ACUTE ACCENT}s"
+    recovery_key = await alice.vault_create(passphrase)
+    [created], [uploaded] = (world.proxy.seen(f"/vault/{name}") for name in ("create", "upload"))
+    _, public, recovery_slot, passphrase_slot = msgspec.msgpack.decode(created.request["record"])
+    assert created.request["id"] == reference.h("vault", public)
+    assert passphrase_slot[1:9] == (64 * 1024).to_bytes(4) + (3).to_bytes(4)
+
+    master_key = open_slot(passphrase_slot, alice.user_id, passphrase)
+    assert open_slot(recovery_slot, alice.user_id, recovery_key) == master_key
+    with pytest.raises(InvalidTag):
+        open_slot(passphrase_slot, alice.user_id, "a guess")
+    curve, kem, mac_key = vault_secrets(master_key)
+
+    def read(curve_secrets, kem_seeds):
+        entries = open_parcel(reference.Oracles(curve_secrets, kem_seeds), public, uploaded.request["parcel"], mac_key)
+        assert {tuple(metadata[3:5]) for metadata, _ in entries} == {(3, True)}
+        return Eavesdropper(world.proxy.log, room_keys=[key for _, key in entries]).bodies
+
+    every_curve_secret = loot.curve | loot.signing | loot.megolm_signing | {curve}
+    assert Eavesdropper(world.proxy.log, every_curve_secret).bodies == set()
+    for secrets in ((every_curve_secret, []), ([], [kem])):
+        with pytest.raises(InvalidTag):
+            read(*secrets)
+    assert read([curve], [kem]) == said

@@ -18,6 +18,7 @@ from support import reference
 from support.world import PICKLE_KEY, StockClient
 
 FAILURES = (InvalidTag, InvalidSignature, KeyError, ValueError)
+PREKEY_ALGORITHMS = ("org.pqmatrix.one_time.v1:", "org.pqmatrix.rotating.v1:")
 
 
 def store_file(client):
@@ -44,8 +45,9 @@ def open_store(client):
             "channels": "channel",
             "olm_sessions": "olm",
             "epochs": "epoch",
+            "outbound": "outbound",
         }.items():
-            found[table] = [unlock(kind, blob) for (blob,) in db.execute(f"SELECT secret FROM {table}")]
+            found[table] = [unlock(kind, blob) for (blob,) in db.execute(f"SELECT secret FROM {table}") if blob]
         return found
 
 
@@ -77,6 +79,7 @@ def _secrets_under(value, names, inside=False):
 class Loot:
     def __init__(self):
         self.curve, self.signing, self.kem, self.psks = set(), set(), set(), {}
+        self.megolm_signing = set()
 
     def take_classical(self, *clients):
         """What a quantum computer gets from public keys. Call it often: ratchet keys are short-lived."""
@@ -87,26 +90,47 @@ class Loot:
                     store, ("x25519", "diffie_hellman_key", "private_keys", "fallback_keys", "active_ratchet")
                 )
             )
-            self.signing.update(_secrets_under(store, ("signing_key",)))
+            self.signing.update(_secrets_under(store["account"], ("signing_key",)))
+            self.megolm_signing.update(_secrets_under(store.get("outbound"), ("signing_key",)))
 
     def take_kem(self, *clients):
-        for client in clients:
-            self.kem.update(
-                (key["suite"], bytes(key["kem_seed"][0] + key["kem_seed"][1])) for key in open_store(client)["prekeys"]
-            )
+        """The secrets of prekeys, and of the PQ ratchet's unanswered offers."""
+        for store in map(open_store, clients):
+            keys = [(prekey["suite"], prekey["kem"]) for prekey in store["prekeys"]]
+            for ratchet in (channel["outer"] for channel in store["channels"]):
+                if "OurOffer" in ratchet["pending"]:
+                    keys.append((ratchet["suite"], ratchet["pending"]["OurOffer"]))
+            self.kem.update((suite, b"".join(map(bytes, key["seed"]))) for suite, key in keys)
 
     def take_psks(self, client):
         self.psks.update((bytes(epoch["id"]), bytes(epoch["psk"])) for epoch in open_store(client)["epochs"])
 
 
+def pairwise_messages(log):
+    """The headers need no secret."""
+    sent = [exchange for exchange in log if exchange.to_device_type == "org.pqmatrix.v1"]
+    return [reference.Message(decode_base64(content["m"])) for e in sent for _, _, content in e.to_device]
+
+
+def attestations(log):
+    """Each with the token that uploaded it."""
+    uploads = [exchange for exchange in log if exchange.path.endswith("/keys/upload")]
+    return [
+        (exchange.token, decode_base64(value))
+        for exchange in uploads
+        for name, value in exchange.request.get("fallback_keys", {}).items()
+        if name.startswith("org.pqmatrix.attestation.v1:")
+    ]
+
+
 class Eavesdropper:
     """Tries everything in the log with the secrets that it is given."""
 
-    def __init__(self, log, curve=(), kem=(), psks=None):
-        self.oracles = reference.Oracles(curve, kem)
+    def __init__(self, log, curve=(), kem=(), psks=None, *, prekeys=(), encapsulations=(), room_keys=()):
+        self.oracles = reference.Oracles(curve, kem, encapsulations)
         self.psks = dict(psks or {})
-        self.payloads, self.room_keys, self.bodies = [], [], set()
-        self._devices, self._prekeys, self._channels = {}, {}, {}
+        self.payloads, self.room_keys, self.bodies = [], list(room_keys), set()
+        self.devices, self.prekeys, self._channels = {}, {prekey.id: prekey for prekey in prekeys}, {}
         self._wraps, self._sealed, events = [], [], []
         for exchange in log:
             self._collect_keys(exchange)
@@ -120,7 +144,7 @@ class Eavesdropper:
                 events.append(decode_base64(exchange.request["ciphertext"]))
         for epoch_id, header, wrap in self._wraps:
             with suppress(*FAILURES):
-                self.psks[epoch_id] = reference.unwrap(self.oracles, epoch_id, header, wrap, self._prekeys[wrap[1:9]])
+                self.psks[epoch_id] = reference.unwrap(self.oracles, epoch_id, header, wrap, self.prekeys[wrap[1:9]])
         for epoch_id, room_id, sender, sealed in self._sealed:
             with suppress(*FAILURES):
                 self.room_keys.append(reference.unseal(self.psks[epoch_id], epoch_id, room_id, sender, sealed))
@@ -139,15 +163,15 @@ class Eavesdropper:
             if "org.pqmatrix.identity" in (keys := upload.get("device_keys", {})):
                 public = [keys["keys"][f"{kind}:{keys['device_id']}"] for kind in ("ed25519", "curve25519")]
                 parts = map(decode_base64, [*public, keys["org.pqmatrix.identity"]])
-                self._devices[exchange.token] = reference.Device.of(keys["user_id"], keys["device_id"], *parts)
+                self.devices[exchange.token] = reference.Device.of(keys["user_id"], keys["device_id"], *parts)
             offered = upload.get("one_time_keys", {}) | upload.get("fallback_keys", {})
-            prekeys = [decode_base64(key) for name, key in offered.items() if name.startswith("org.pqmatrix.")]
+            prekeys = [decode_base64(key) for name, key in offered.items() if name.startswith(PREKEY_ALGORITHMS)]
         for prekey in filter(None, prekeys):
-            self._add_prekey(self._devices[exchange.token], prekey)
+            self._add_prekey(self.devices[exchange.token], prekey)
 
     def _add_prekey(self, owner, data):
         prekey = reference.Prekey(owner, data)
-        self._prekeys[prekey.id] = prekey
+        self.prekeys[prekey.id] = prekey
 
     def _open_to_device(self, event_type, content):
         if event_type == "m.room.encrypted":
@@ -156,7 +180,7 @@ class Eavesdropper:
             message = reference.Message(decode_base64(content["m"]))
             if message.initiator:
                 self._channels[message.channel_id] = reference.Channel(
-                    self.oracles, message, self._prekeys[message.key_id]
+                    self.oracles, message, self.prekeys[message.key_id]
                 )
             channel = self._channels[message.channel_id]
             self._use_payload(channel.ends[message.sender], msgspec.msgpack.decode(channel.decrypt(message)))
@@ -164,13 +188,14 @@ class Eavesdropper:
     def _use_payload(self, sender, payload):
         self.payloads.append(payload)
         match payload:
-            case [1, room_id, epoch_id, sealed, _, grant, _]:
+            case [1, room_id, epoch_id, sealed, _, *rest]:
+                grant = rest and rest[0]
                 self._sealed.append((epoch_id, room_id, sender, sealed))
             case [2, prekey, _]:
                 return self._add_prekey(sender, prekey)
             case [3, epoch_id, grant]:
                 pass
-            case [4, epoch_id, grant, sealed, _, _]:
+            case [4, epoch_id, grant, sealed, *_]:
                 self._sealed.append((epoch_id, msgspec.msgpack.decode(grant[0])[1], sender, sealed))
             case _:
                 return None

@@ -10,19 +10,21 @@ import io
 from dataclasses import dataclass
 
 from cryptography.hazmat.primitives import hashes, padding
-from cryptography.hazmat.primitives.asymmetric import ed25519, mlkem, x25519
+from cryptography.hazmat.primitives.asymmetric import ed25519, mldsa, mlkem, x25519
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 CIPHERTEXT_LENGTH = {1: 768, 2: 1088, 3: 1568}
+ML_DSA_KEY, ENDORSEMENT = 1952, 1952 + 3309
 KEMS = {2: mlkem.MLKEM768PrivateKey, 3: mlkem.MLKEM1024PrivateKey}
 
 
 class Oracles:
     """Answers for the secrets that it was given, and guesses for the rest."""
 
-    def __init__(self, curve_secrets=(), kem_seeds=()):
+    def __init__(self, curve_secrets=(), kem_seeds=(), encapsulations=()):
+        self._encapsulations = dict(encapsulations)
         curve_keys = map(x25519.X25519PrivateKey.from_private_bytes, curve_secrets)
         self._curve = {key.public_key().public_bytes_raw(): key for key in curve_keys}
         kem_keys = (KEMS[suite].from_seed_bytes(seed) for suite, seed in kem_seeds)
@@ -40,7 +42,9 @@ class Oracles:
         return bytes(32)
 
     def decapsulate(self, public_key, ciphertext):
-        return self._kem[public_key].decapsulate(ciphertext) if public_key in self._kem else bytes(32)
+        if public_key in self._kem:
+            return self._kem[public_key].decapsulate(ciphertext)
+        return self._encapsulations.get(ciphertext, bytes(32))
 
 
 def var(data):
@@ -93,17 +97,43 @@ class Device:
         return self.descriptor[-64:-32]
 
     @property
+    def ed25519(self):
+        return self.descriptor[-129:-97]
+
+    @property
+    def fingerprint(self):
+        return h("device", self.descriptor)
+
+    @property
     def digest(self):
-        return h("device", self.descriptor)[:8]
+        return self.fingerprint[:8]
 
     def verify(self, purpose, data, signature):
-        key = ed25519.Ed25519PublicKey.from_public_bytes(self.descriptor[-129:-97])
+        key = ed25519.Ed25519PublicKey.from_public_bytes(self.ed25519)
         key.verify(signature, label(purpose) + self.descriptor + data)
+
+    def verify_endorsement(self, purpose, data, endorsement):
+        """Returns the ML-DSA key."""
+        key, signature = endorsement[:ML_DSA_KEY], endorsement[ML_DSA_KEY:]
+        check(h("ml-dsa-65", key) == self.descriptor[-32:], "ML-DSA key")
+        mldsa.MLDSA65PublicKey.from_public_bytes(key).verify(signature, label(purpose) + self.descriptor + data)
+        return key
+
+    def verify_attestation(self, attestation):
+        """Returns the ML-DSA key and the hashes of the attested prekeys."""
+        check(attestation[0] == 1, "attestation layout")
+        hashes = attestation[1 + ENDORSEMENT :]
+        key = self.verify_endorsement("prekeys", hashes, attestation[1 : 1 + ENDORSEMENT])
+        return key, {hashes[start : start + 32] for start in range(0, len(hashes), 32)}
+
+
+def signed_part(room_id, content):
+    return var(room_id.encode()) + var(content["session_id"].encode()) + content["ciphertext"].encode()
 
 
 class Prekey:
     def __init__(self, owner, data):
-        self.owner, self.body = owner, data[:-64]
+        self.owner, self.body, self.hash = owner, data[:-64], h("prekey", data)
         owner.verify("prekey", self.body, data[-64:])
         check(data[0] == 1 and data[18] == 0, "prekey layout")
         self.kind, self.id, self.created = data[1], data[2:10], int.from_bytes(data[10:18])
@@ -167,14 +197,17 @@ class Message:
     def __init__(self, data):
         stream = io.BytesIO(data)
         version, flags = stream.read(2)
-        self.channel_id, self.sender, step = stream.read(16), stream.read(8), stream.read(4)
-        check(version == 1 and flags in (0, 1) and step == bytes(4), "header")
+        self.channel_id, self.sender, self.step = stream.read(16), stream.read(8), int.from_bytes(stream.read(4))
+        check(version == 1 and flags < 16 and flags & 3 != 2, "header")
         self.initiator = None
-        if flags:
+        if flags & 1:
             self.initiator = Device(read_var(stream))
             self.initiator.verify("identity", b"", stream.read(64))
             self.key_id, self.offer = stream.read(8), stream.read(34)
             self.offer += stream.read(CIPHERTEXT_LENGTH[self.offer[33]])
+        self.endorsement = stream.read(ENDORSEMENT) if flags & 2 else None
+        self.step_ciphertext = read_var(stream) if flags & 4 else None
+        self.step_offer = read_var(stream) if flags & 8 else None
         self.header, self.body = data[: stream.tell()], stream.read()
 
 
@@ -184,6 +217,8 @@ class Channel:
         self.ends = {a.digest: a, b.digest: b}
         self.transcript = h("handshake", var(a.descriptor) + var(b.descriptor) + prekey.body + first.offer)
         check(self.transcript[:16] == first.channel_id, "channel id")
+        if first.endorsement:
+            a.verify_endorsement("handshake", self.transcript, first.endorsement)
         material = (
             b"\xff" * 32
             + oracles.dh(a.identity_key, prekey.x25519)
@@ -195,11 +230,20 @@ class Channel:
         def key(purpose):
             return kdf(material, purpose, self.transcript)
 
-        self._outer = {a.digest: key("outer-initiator"), b.digest: key("outer-responder")}
+        self._oracles, self._roots, self._offers = oracles, {0: key("pq-root")}, {}
+        self._initiator = a.digest
         self._olm = OlmRatchet(oracles, key("olm-root"), oracles.learn(key("olm-ratchet")))
 
     def decrypt(self, message):
-        return self._olm.decrypt(open_aead(self._outer[message.sender], self.transcript + message.header, message.body))
+        step, from_initiator = message.step, message.sender == self._initiator
+        if message.step_offer:
+            self._offers[step + 1, from_initiator] = message.step_offer
+        if ciphertext := message.step_ciphertext:
+            offer = self._offers[step, not from_initiator]
+            shared = self._oracles.decapsulate(offer, ciphertext)
+            self._roots[step] = kdf(self._roots[step - 1] + shared, "pq-step", h("pq-step", offer + ciphertext))
+        key = kdf(self._roots[step], "outer-initiator" if from_initiator else "outer-responder", b"")
+        return self._olm.decrypt(open_aead(key, self.transcript + message.header, message.body))
 
 
 def unwrap(oracles, epoch_id, header, wrap, prekey):
