@@ -354,6 +354,16 @@ async def test_without_the_module_every_call_says_so(world):
             await call()
 
 
+async def test_an_outage_is_not_reported_as_a_missing_module(world):
+    outage = world.proxy.before("/v1/capabilities", lambda exchange: exchange.fail(503))
+    alice = await world.login("alice")
+    with pytest.raises(VaultError) as caught:
+        await alice.vault_status()
+    outage.remove()
+    assert not (await alice.vault_status()).exists
+    assert "does not offer" not in str(caught.value)
+
+
 async def test_the_stock_key_backup_is_left_alone(world):
     alice = await world.login("alice")
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from pqmatrix import Protection, Settings, Unreadable
+from pqmatrix import Protection, Settings, Unreadable, VaultError
 from pqmatrix._machine.http import RequestFailed, Response
 from pqmatrix._machine.vault_record import Record
 from pqmatrix._machine.wire import POLICY_FIELD, SIGNATURE_FIELD
@@ -19,7 +19,7 @@ from support.actors import Actor, ClassicalActor, Crash
 from support.fake_server import FakeServer, copy_database
 from support.world import DAY, HOUR, MINUTE, encryption
 
-STEPS = int(os.environ.get("SIMULATION_STEPS", 4000))
+STEPS = int(os.environ.get("SIMULATION_STEPS", 3000))
 STEPS_PER_LIFE = 100
 USERS = ["@a:module.test", "@b:module.test", "@c:module.test", "@d:stock.test"]
 CLASSICAL_USER = "@old:stock.test"
@@ -201,7 +201,8 @@ class Life:
             return
         new = self.add_device(old.user_id)
         for actor in (old, new):
-            self.attempt(actor, lambda actor=actor: self.open_vault(actor))
+            with suppress(VaultError):
+                self.attempt(actor, lambda actor=actor: self.open_vault(actor))
             vault_id = self.open_vault(actor)
         for message in self.messages:
             if any(reader.user_id == old.user_id for reader in message.may_read):

@@ -220,6 +220,7 @@ def vault(data):
     with suppress(RequestFailed, VaultError):
         record = bob.run(machine.vault.record())
         bob.run(machine.vault.restore(record, record.unlock(bob.user_id, scene().recovery_key)))
+    with suppress(RequestFailed, VaultError):
         machine.vault._queue_all()
         bob.run(machine.vault.back_up())
         bob.run(machine.vault.status())
