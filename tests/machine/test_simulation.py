@@ -299,6 +299,8 @@ class Life:
                 if not actor.reads[message.event["event_id"]]:
                     own = [e for _, e in self.server.rooms[message.room_id] if e.get("state_key") == actor.user_id]
                     has_left = any(event["content"]["membership"] == "leave" for event in own)
+                    if has_left and message.is_signed and not actor.machine.rooms.get(message.room_id).is_authenticated:
+                        continue  # It left before it ever saw the policy, so it may never have attested its prekeys.
                     if not has_left or isinstance(self.fetch(actor, message), Unreadable):
                         missing.append((actor.address, message.sender.address, message.event["event_id"]))
         return missing
