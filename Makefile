@@ -57,7 +57,7 @@ FUZZ_SECONDS ?= 600
 fuzz: $(UV)
 	$(UV) sync --locked --python .tools/bin/python --group fuzz
 	cd clients && cargo +nightly fuzz run --sanitizer none decoders -- -max_total_time=$(FUZZ_SECONDS)
-	cd tests && for target in sync payloads responses files_and_uploads; do \
+	cd tests && for target in sync payloads responses vault files_and_uploads; do \
 		../$(BIN)/python -m support.fuzzing $$target -max_total_time=$(FUZZ_SECONDS) -max_len=200 -len_control=0 || exit; done
 
 lint: setup

@@ -5,6 +5,7 @@ import pytest
 
 from pqmatrix import Unreadable
 from pqmatrix._machine.devices import Identity, Pin
+from support.services import on
 from support.world import ok
 
 
@@ -20,6 +21,7 @@ async def test_emoji_verification_does_not_open_an_authenticated_room(world):
     assert bob.texts == ["compared"]
 
 
+@on("stock")
 async def test_plaintext_is_refused_in_history_threads_and_relations(world):
     alice, bob = await world.people("alice", "bob")
     room = await world.room(alice, bob, mode="authenticated")

@@ -84,8 +84,8 @@ class ModuleApi:
         """Whether the module can hold this user's ciphertexts."""
         return server_of(user_id) == server_of(self._context.me.user_id) and self.is_present
 
-    def discover(self) -> Flow[None]:
-        """An outage says nothing about the module, so it changes nothing."""
+    def discover(self) -> Flow[bool]:
+        """Returns whether the server answered. An outage says nothing about the module, so it changes nothing."""
         try:
             found = yield from call("GET", PREFIX + "capabilities", None, _Capabilities, may_repeat=False)
             features = found.features if 1 in found.versions else []
@@ -94,11 +94,12 @@ class ModuleApi:
             if error.status in (0, 429) or error.status >= 500:
                 logger.warning("Could not look for the pqmatrix module: %s", error)
                 self._context.record_attempt("discovery", failed=True)
-                return
+                return False
             features = []
         self._checked = self._context.now()
         self._context.record_attempt("discovery", failed=False)
         self._context.store.set(module_present="prekeys" in features, module_federates="federation" in features)
+        return True
 
     def count(self) -> Flow[KeyCount]:
         return self.call("keys/count", None, KeyCount)

@@ -113,6 +113,8 @@ class Vault(Part):
             for _, parcel in page.parcels:
                 taken = self._take_parcel(vault, parcel)
                 restored, forged = restored + taken.count(True), forged + taken.count(False)
+            if page.parcels:
+                self._store.set(vault_parcels=page.parcels[-1][0])
             if not page.more:
                 break
             if not page.parcels or page.parcels[-1][0] <= after:
@@ -160,8 +162,8 @@ class Vault(Part):
         self._store.run("REPLACE INTO vault_queue SELECT NULL, id FROM room_keys")
 
     def _info(self) -> Flow[_Info]:
-        if not self._module.is_present:
-            yield from self._module.discover()
+        if not (self._module.is_present or (yield from self._module.discover())):
+            raise VaultError("The homeserver did not say whether it offers the vault; try again later")
         if not self._module.is_present:
             raise VaultError("The vault needs the pqmatrix module, which this homeserver does not offer")
         return (yield from self._module.call("vault/info", None, _Info))

@@ -27,6 +27,8 @@ def _as_recovery_key(text: str) -> str | None:
 
 def _bound(user_id: str, secret: str) -> str:
     """The user is part of it, so a server cannot pass off another user's vault that has the same passphrase."""
+    if re.search("[\ud800-\udfff]", secret):
+        raise VaultError("The passphrase is not valid text; check the encoding of the terminal or file")
     return f"{user_id}\0{unicodedata.normalize('NFKC', secret)}"
 
 
