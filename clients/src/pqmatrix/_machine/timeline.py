@@ -54,7 +54,7 @@ class Decrypted(NamedTuple):
     protection: Protection
     verified: bool
     sender_key: str
-    signed: bool
+    in_authenticated_room: bool
 
 
 @dataclass
@@ -119,13 +119,14 @@ class Timeline(Part):
         if plaintext.room_id != room_id:
             return Unreadable.WRONG_ROOM
         signed = key.signer is not None
+        authenticated = signed or self._rooms.get(room_id).is_authenticated
         if signed and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
         ciphertext, event_hash = _marks(key, event)
         first_carrier = self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext)
         if first_carrier is None:
             # What we read before the room became authenticated stays readable.
-            if not signed and self._rooms.get(room_id).is_authenticated:
+            if authenticated and not signed:
                 return Unreadable.UNSIGNED
             self._store.run("INSERT INTO seen VALUES (?, ?)", ciphertext, event_hash)
         elif first_carrier != event_hash:
@@ -136,7 +137,7 @@ class Timeline(Part):
         is_trusted = event.sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
         verified = bool(is_trusted) and not key.second_hand
         protection = Protection.POST_QUANTUM if key.suite else Protection.CLASSICAL
-        return Decrypted(plaintext.type, plaintext.content, protection, verified, key.curve25519, signed)
+        return Decrypted(plaintext.type, plaintext.content, protection, verified, key.curve25519, authenticated)
 
     def _has_valid_signature(self, key: RoomKey, event: EncryptedEvent) -> bool:
         content, signer = event.content, self._room_keys.signer_of(key)

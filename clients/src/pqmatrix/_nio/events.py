@@ -57,7 +57,7 @@ def from_result(encrypted: nio.MegolmEvent, result: Decrypted | Unreadable) -> R
         "origin_server_ts": encrypted.server_timestamp,
     }
     # The server can set the outer relation, and would turn a signed message into an edit of another.
-    if not result.signed and (relation := encrypted.source["content"].get("m.relates_to")):
+    if not result.in_authenticated_room and (relation := encrypted.source["content"].get("m.relates_to")):
         result.content.setdefault("m.relates_to", relation)
     if encrypted.transaction_id:
         source["unsigned"] = {"transaction_id": encrypted.transaction_id}
