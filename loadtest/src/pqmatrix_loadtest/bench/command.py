@@ -16,11 +16,12 @@ from rich.console import Console
 
 from .measure import BenchError
 from .options import QUICK, Options
-from .report import Table
+from .report import Table, Target
+from .targets import summarize
 
 # Each is a module here with `run(options) -> Iterable[Table]`. It is imported only if it is run.
-SUITES = ("kems", "scenarios", "rooms", "vault")
-_PACKAGES = ("pqmatrix", "vodozemac", "cryptography")
+SUITES = ("kems", "scenarios", "rooms", "vault", "share", "decrypt", "startup", "claims", "latency", "handshake")
+_PACKAGES = ("pqmatrix", "vodozemac", "cryptography", "matrix-nio", "matrix-synapse")
 
 
 def _at_least(minimum: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
@@ -55,6 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     size("messages", "messages in the conversation", type=_at_least(1))
     size("room-sizes", "devices in each room", type=_at_least(3), nargs="+")
     size("vault-bytes", "bytes to decrypt from the vault", type=_at_least(1))
+    size("share-devices", "devices that get a room key", type=_at_least(1))
+    size("events", "room events to decrypt in each round", type=_at_least(1))
+    size("room-keys", "room keys in the larger store; the smaller has a tenth", type=_at_least(10))
+    size("claim-devices", "devices whose keys are claimed, and so the size of a bulk claim", type=_at_least(1))
+    size("samples", "messages whose latency is measured in each room", type=_at_least(1))
+    size("handshakes", "handshakes of each kind", type=_at_least(1))
 
 
 def run_bench(arguments: argparse.Namespace) -> None:
@@ -67,12 +74,20 @@ def run_bench(arguments: argparse.Namespace) -> None:
     if not console.is_terminal:
         console.width = 220
     console.print("Baselines have no ratio. (2x) is twice the baseline above; ~ is computed from measured rows.\n")
+
+    def publish(table: Table) -> None:
+        console.print(table, *table.notes, "", sep="\n")
+        results["tables"][table.name] = table.as_json()
+        _write(arguments.json, results)
+
+    targets: list[Target] = []
     for suite in dict.fromkeys(arguments.suites):
         run: Callable[[Options], Iterable[Table]] = import_module(f".{suite}", __package__).run
         for table in run(options):
-            console.print(table, *table.notes, "", sep="\n")
-            results["tables"][table.name] = table.as_json()
-            _write(arguments.json, results)
+            publish(table)
+            targets += table.targets
+    if targets:
+        publish(summarize(targets))
     console.print(f"Wrote {arguments.json}")
 
 

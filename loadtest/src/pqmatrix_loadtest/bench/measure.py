@@ -40,6 +40,8 @@ class Cost:
     cpu_ms: float = 0
     sent: int = 0
     received: int = 0
+    # The part of both that goes to learning who is in a room: syncs, room state and device lists.
+    membership: int = 0
 
 
 class Meter:

@@ -87,12 +87,15 @@ class Network:
             check(response.status == 200, f"{request.path} failed with {response.status}: {response.body!r}")
             cost.sent += len(request.body or b"")
             cost.received += len(response.body)
+            if "/rooms/" in request.path or request.path.endswith("/keys/query"):
+                cost.membership += len(request.body or b"") + len(response.body)
         return response
 
     def sync(self, user_id: str, since: str | None) -> Json:
         with self.meter.paused() as cost:
             body = msgspec.json.encode(self.server.sync((user_id, DEVICE_ID), since))
             cost.received += len(body)
+            cost.membership += len(body)
         return msgspec.json.decode(body, type=Json)
 
     def stored_bytes(self) -> int:

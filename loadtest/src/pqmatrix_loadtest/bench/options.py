@@ -15,7 +15,26 @@ class Options:
     messages: int = 150
     room_sizes: tuple[int, ...] = (10, 50, 100, 200, 500, 1000)
     vault_bytes: int = 150_000
+    share_devices: int = 500
+    events: int = 2000
+    room_keys: int = 100_000
+    claim_devices: int = 100
+    samples: int = 80
+    handshakes: int = 1000
     openmls: Path | None = None
 
 
-QUICK = Options(seconds=0.005, rounds=1, prekeys=5, contacts=3, messages=6, room_sizes=(4, 8))
+QUICK = Options(
+    seconds=0.005,
+    rounds=1,
+    prekeys=5,
+    contacts=3,
+    messages=6,
+    room_sizes=(4, 8),
+    share_devices=4,
+    events=20,
+    room_keys=100,
+    claim_devices=3,
+    samples=3,
+    handshakes=5,
+)

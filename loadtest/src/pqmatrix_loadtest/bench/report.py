@@ -18,9 +18,30 @@ class Row:
     # Worked out from measured rows, and not measured as a whole.
     computed: bool = False
 
+    def ratio(self, name: str) -> float:
+        assert self.baseline
+        return self.values[name] / self.baseline.values[name]
+
     def as_json(self) -> dict[str, Any]:
         baseline = self.baseline and {"labels": self.baseline.labels, "values": self.baseline.values}
         return {"labels": self.labels, "values": self.values, "computed": self.computed, "baseline": baseline}
+
+
+@dataclass(frozen=True)
+class Target:
+    measure: str
+    value: float
+    limit: float
+    at_least: bool = False
+    unit: str = "times"
+
+    @property
+    def is_met(self) -> bool:
+        return self.value >= self.limit if self.at_least else self.value <= self.limit
+
+    @property
+    def wording(self) -> str:
+        return f"at {'least' if self.at_least else 'most'} {self.limit:,} {self.unit}"
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,8 @@ class Table:
     title: str
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
+    # For the closing table.
+    targets: list[Target] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return {"title": self.title, "notes": self.notes, "rows": [row.as_json() for row in self.rows]}
@@ -41,13 +64,15 @@ class Table:
             table.add_column(name, overflow="fold")
         for name in values:
             table.add_column(name.replace("_", " "), justify="right", overflow="fold")
+        has_ratios = any(row.baseline for row in self.rows)
         for row in self.rows:
-            if row.baseline is None and table.row_count:
+            starts_group = has_ratios and row.baseline is None
+            if starts_group and table.row_count:
                 table.add_section()
             table.add_row(
                 *(str(row.labels.get(name, "")) for name in labels),
                 *(_cell(row, name) for name in values),
-                style="bold" if row.baseline is None else None,
+                style="bold" if starts_group else None,
             )
         return table
 

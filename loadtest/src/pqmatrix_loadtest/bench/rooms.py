@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pqmatrix import Settings
 
-from . import openmls
+from . import openmls, room_targets
 from .options import Options
 from .pq_device import PqDevice
 from .report import Row, Table
@@ -30,7 +30,9 @@ def run(options: Options) -> Iterator[Table]:
     rows = [row for size in stock for row in _rekeys(size, stock[size], ours[size], mls[size])]
     yield Table("rekey", f"Rotating a room's key, with {Settings().kem}", rows, notes)
     rows = [row for size in stock for row in _sender_cpu(size, stock[size], ours[size], mls[size])]
-    yield Table("rekey_cpu", "The sender's CPU for a FULL rekey, with keys already verified", rows, notes)
+    largest = max(ours)
+    targets = list(room_targets.against_mls(largest, ours[largest], mls[largest]))
+    yield Table("rekey_cpu", "The sender's CPU for a FULL rekey, with keys already verified", rows, notes, targets)
     for operation, title in _CHANGES.items():
         rows = []
         for size in stock:
@@ -38,6 +40,7 @@ def run(options: Options) -> Iterator[Table]:
             others = {"pqmatrix": ours[size], **mls[size]}
             rows += [baseline, *(_row(size, n, r[operation], baseline) for n, r in others.items() if operation in r)]
         yield Table(operation.replace(" ", "_"), title, rows)
+    yield room_targets.scaling(ours)
 
 
 def _rekeys(size: int, stock: Results, ours: Results, mls: dict[str, Results]) -> Iterator[Row]:
