@@ -42,9 +42,18 @@ def room_tables():
 
 def test_the_command_prints_and_writes_each_row_with_its_baseline(bench, capsys):
     results = bench("--suites", "rooms", "--room-sizes", "3")
-    assert list(results["tables"]) == ["rekey", "rekey_cpu", "add", "remove", "join", "first_send"]
+    assert list(results["tables"]) == [
+        "rekey",
+        "rekey_cpu",
+        "add",
+        "remove",
+        "join",
+        "first_send",
+        "scaling",
+        "targets",
+    ]
     assert results["options"]["room_sizes"] == [3]
-    for table in results["tables"].values():
+    for table in list(results["tables"].values())[:-2]:
         first, *others = table["rows"]
         assert first["baseline"] is None
         assert others
@@ -133,6 +142,15 @@ def test_adding_costs_a_constant_and_removing_does_not(room_tables):
 
     assert growth("add") < 100
     assert growth("remove") > 4 * KEM_BYTES
+
+
+def test_a_members_download_and_a_joins_cost_do_not_grow_with_the_room(room_tables):
+    small, large = (row.values for row in room_tables["scaling"].rows)
+    assert KEM_BYTES < large["member_download_bytes"] < small["member_download_bytes"] + 50
+    assert large["join_bytes"] == pytest.approx(small["join_bytes"], abs=50)
+    whole = find(room_tables["add"], devices=8, protocol="pqmatrix").values
+    assert 2 * KEM_BYTES < large["join_bytes"] < whole["sender_up_bytes"] + whole["sender_down_bytes"]
+    assert 0 < large["epoch_overhead_bytes"] < large["full_overhead_bytes"]
 
 
 @pytest.mark.parametrize("make", [StockDevice, PqDevice])

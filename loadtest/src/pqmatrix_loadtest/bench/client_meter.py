@@ -18,6 +18,7 @@ async def metering(client: nio.AsyncClient) -> AsyncIterator[dict[str, float]]:
     """The values are complete once the block has ended."""
     cost: dict[str, float] = dict.fromkeys(("time_ms", "cpu_ms", "stall_ms", "requests", "sent_bytes"), 0)
     send = client.send
+    last_tick = 0.0
 
     async def counted(method: str, path: str, data: str | bytes | None = None, *more: Any, **named: Any) -> Any:
         cost["requests"] += 1

@@ -1,0 +1,85 @@
+"""The suites that have targets. Shapes and bytes only: a time depends on the machine."""
+
+from dataclasses import replace
+
+import pytest
+
+from pqmatrix_loadtest.bench import claims, decrypt, handshake, latency, share, startup
+from pqmatrix_loadtest.bench.live import Live
+from pqmatrix_loadtest.bench.measure import BenchError
+from pqmatrix_loadtest.bench.options import QUICK
+from pqmatrix_loadtest.bench.report import Target
+from pqmatrix_loadtest.bench.targets import summarize
+
+KEM_BYTES = 1568
+
+
+@pytest.fixture
+async def live(sqlite_server):
+    async with Live.open(sqlite_server) as live:
+        yield live
+
+
+def pairs(table):
+    """Each baseline with the row that follows it."""
+    found = list(zip(table.rows[::2], table.rows[1::2], strict=True))
+    assert all(baseline.baseline is None and row.baseline is baseline for baseline, row in found)
+    return [(baseline.values, row.values) for baseline, row in found]
+
+
+async def test_only_the_first_share_sends_ciphertexts(live):
+    [table] = await share.measure(live, QUICK)
+    (_, first), (stock, later) = pairs(table)
+    assert first["sent_per_device_bytes"] > 2 * KEM_BYTES
+    assert 1200 < stock["sent_per_device_bytes"] < 1600
+    assert table.targets[0].value == later["sent_bytes"] / stock["sent_bytes"]
+    assert table.targets[0].is_met
+
+
+async def test_both_clients_decrypt_across_a_rotation(live):
+    [table] = await decrypt.measure(live, replace(QUICK, events=101))
+    [(stock, ours)] = pairs(table)
+    assert stock.keys() == ours.keys() == {"events_per_second", "cpu_per_event_us"}
+
+
+async def test_each_claim_brings_a_key(live):
+    [table] = await claims.measure(live, QUICK)
+    assert len(table.targets) == 2
+    for stock, ours in pairs(table):
+        assert 150 < stock["received_per_claim_bytes"] < 400
+        assert KEM_BYTES < ours["received_per_claim_bytes"] < KEM_BYTES + 200
+
+
+async def test_claims_that_use_up_no_key_stop_the_run(live, monkeypatch):
+    monkeypatch.setattr(claims, "_PASSES", 20)
+    with pytest.raises(BenchError, match="used up 0 one-time keys"):
+        await claims.measure(live, replace(QUICK, claim_devices=1))
+
+
+async def test_each_client_is_set_beside_its_own_unencrypted_room(live):
+    [table] = await latency.measure(live, replace(QUICK, samples=1))
+    assert len(pairs(table)) == 2
+    assert [row.labels["room"] for row in table.rows] == ["unencrypted", "post-quantum", "unencrypted", "encrypted"]
+
+
+def test_startup_opens_stores_of_both_sizes():
+    [table] = startup.run(replace(QUICK, room_keys=1000))
+    [(few, many)] = pairs(table)
+    assert many["store_bytes"] - few["store_bytes"] > 900 * 200
+    assert few["peak_memory_bytes"] > 10**7
+
+
+def test_the_handshake_is_set_beside_both_baselines():
+    [table] = handshake.run(QUICK)
+    (same_work, ours), (bare, again) = pairs(table)
+    assert ours == again
+    assert ours["message_bytes"] > KEM_BYTES > same_work["message_bytes"] == bare["message_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("value", "at_least", "result"),
+    [(1, False, "met"), (2, False, "met"), (3, False, "not met"), (1, True, "not met"), (2, True, "met")],
+)
+def test_a_target_is_judged_in_its_own_direction(value, at_least, result):
+    [row] = summarize([Target("a measure", value, 2, at_least)]).rows
+    assert (row.labels["result"], row.values["measured"]) == (result, value)
