@@ -78,9 +78,19 @@ impl RoomKey {
         Ok(self.session()?.compare(&mut other.session()?) != SessionOrdering::Unconnected)
     }
 
+    /// Prepares the key for reading.
+    pub fn open(&self) -> Result<OpenKey> {
+        self.session().map(OpenKey)
+    }
+}
+
+/// A key that remembers how far its ratchet has been advanced, so a run of messages costs one step each.
+pub struct OpenKey(InboundGroupSession);
+
+impl OpenKey {
     /// Returns the plaintext and its index.
-    pub fn decrypt(&self, message: &MegolmMessage) -> Result<(Vec<u8>, u32)> {
-        match self.session()?.decrypt(message) {
+    pub fn decrypt(&mut self, message: &MegolmMessage) -> Result<(Vec<u8>, u32)> {
+        match self.0.decrypt(message) {
             Ok(decrypted) => Ok((decrypted.plaintext, decrypted.message_index)),
             Err(DecryptionError::UnknownMessageIndex(first_known, wanted)) => {
                 Err(Error::UnknownIndex { first_known, wanted })

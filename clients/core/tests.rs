@@ -168,7 +168,7 @@ fn a_sealed_key_is_bound_to_its_epoch_room_sender_and_index() {
     let unseal = |epoch: &Epoch, room, sender: &Party, bytes: &[u8]| {
         epoch.unseal(room, &sender.device(), &SealedKey::decode(bytes)?)
     };
-    let opened = unseal(&epoch, "!room", &alice, &sealed).unwrap();
+    let mut opened = unseal(&epoch, "!room", &alice, &sealed).unwrap().open().unwrap();
     assert_eq!(opened.decrypt(&after), Ok((b"after".to_vec(), 1)));
     assert_eq!(opened.decrypt(&before), Err(Error::UnknownIndex { first_known: 1, wanted: 0 }));
     assert!(unseal(&epoch, "!other", &alice, &sealed).is_err());

@@ -100,7 +100,7 @@ mod _core {
     #[pymodule_export]
     use super::pairwise::{MessageInfo, inspect_message};
     #[pymodule_export]
-    use super::rooms::{StoredKey, megolm_index, sealed_session_id, wrap_prekey_id};
+    use super::rooms::{OpenKey, StoredKey, megolm_index, sealed_session_id, wrap_prekey_id};
     #[pymodule_export]
     use super::signing::{check_signer, verify_attestations, verify_event};
     #[pymodule_export]

@@ -8,7 +8,7 @@ use super::{Blob, Bytes, Keyring};
 use crate::device::Device;
 use crate::epoch::{Epoch, EpochId, SealedKey, Wrap};
 use crate::error::Result;
-use crate::megolm::{RoomKey, decode_message};
+use crate::megolm::{self, RoomKey, decode_message};
 use crate::prekey::{KeyId, Prekey};
 
 /// A room key as Python sees it.
@@ -17,6 +17,16 @@ pub(super) struct StoredKey {
     blob: Blob,
     session_id: String,
     index: u32,
+}
+
+#[pyclass(module = "pqmatrix._core")]
+pub(super) struct OpenKey(megolm::OpenKey);
+
+#[pymethods]
+impl OpenKey {
+    fn decrypt(&mut self, py: Python, ciphertext: &str) -> Result<(Vec<u8>, u32)> {
+        py.detach(|| self.0.decrypt(&decode_message(ciphertext)?))
+    }
 }
 
 #[pyfunction]
@@ -106,8 +116,8 @@ impl Keyring {
         Ok((self.0.save(&session.pickle())?, message.to_base64()))
     }
 
-    fn megolm_decrypt(&self, py: Python, key: &[u8], ciphertext: &str) -> Result<(Vec<u8>, u32)> {
-        py.detach(|| self.0.load_room_key(key)?.decrypt(&decode_message(ciphertext)?))
+    fn open_key(&self, key: &[u8]) -> Result<OpenKey> {
+        self.0.load_room_key(key)?.open().map(OpenKey)
     }
 
     fn advance_key(&self, key: &[u8], index: u32) -> Result<Blob> {

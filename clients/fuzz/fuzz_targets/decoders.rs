@@ -89,7 +89,7 @@ fn decode_all(bytes: &[u8]) {
     let _ = Wrap::decode(bytes).map(|wrap| Epoch::from_wrap(&epoch.id, b"header", &me, prekey, &wrap));
     let _ = SealedKey::decode(bytes).map(|sealed| epoch.unseal("!room", &me, &sealed));
     let _ = RoomKey::from_base64(&text).map(|key| (key.is_connected_to(room_key), key.advanced_to(1)));
-    let _ = megolm::decode_message(&text).map(|message| room_key.decrypt(&message));
+    let _ = megolm::decode_message(&text).map(|message| room_key.open()?.decrypt(&message));
     let _ = (keyring.load::<Epoch>(bytes), keyring.load_room_key(bytes));
     // A large number of rounds is slow by design.
     if bytes.get(1..4).is_none_or(|rounds| rounds == [0; 3]) {

@@ -1,6 +1,6 @@
 """Pairwise post-quantum sessions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from .policy import Floor
 from .prekeys import Prekeys
 from .publisher import Publisher
 from .signers import Signers
+from .store import LIST, as_list
 from .wire import KeyKind
 
 _COLUMNS = "id, device, suite, authenticated, secret"
@@ -46,23 +47,28 @@ class Channels(Part):
         return Channel(*rows[0]) if rows else None
 
     def best(self, device: Device, floor: Floor) -> Channel | None:
+        return self._best_of([device], floor).get(device.id)
+
+    def _best_of(self, devices: Iterable[Device], floor: Floor) -> dict[int, Channel]:
         rows = self._store.run(
-            f"SELECT {_COLUMNS} FROM channels WHERE device = ? AND NOT broken ORDER BY turn DESC",
-            device.id,
+            f"""SELECT {_COLUMNS} FROM channels WHERE device IN {LIST} AND authenticated >= ? AND NOT broken
+                ORDER BY device, turn""",
+            as_list(device.id for device in devices),
+            floor.authenticated,
         )
-        channels = map(Channel._make, rows)
-        return next(
-            (c for c in channels if strength(c.suite) >= floor.strength and c.authenticated >= floor.authenticated),
-            None,
-        )
+        return {
+            channel.device: channel for channel in map(Channel._make, rows) if strength(channel.suite) >= floor.strength
+        }
 
     def open_missing(self, devices: Sequence[Device], floor: Floor, refreshed: set[int]) -> Flow[None]:
-        return self.open([device for device in devices if not self.best(device, floor)], floor, refreshed)
+        present = self._best_of(devices, floor)
+        return self.open([device for device in devices if device.id not in present], floor, refreshed)
 
     def open(self, devices: Sequence[Device], floor: Floor, refreshed: set[int]) -> Flow[None]:
         """Start a channel with each device that has a usable prekey."""
         for batch in batches(devices):
             keys = yield from self._peer_keys.for_handshakes(batch, floor, refreshed)
+            yield from self._context.pause()
             started = self._context.keyring.initiate(
                 [(device.descriptor, key.encoded) for device, key in keys], floor.authenticated, self._context.now()
             )
@@ -73,7 +79,8 @@ class Channels(Part):
 
     def send(self, messages: Sequence[tuple[Device, wire.Payload]], floor: Floor) -> dict[int, bytes]:
         """Queue one message for each device that has a channel. Returns the channel used, by device."""
-        ready = [(d, channel, payload) for d, payload in messages if (channel := self.best(d, floor))]
+        best = self._best_of((device for device, _ in messages), floor)
+        ready = [(device, best[device.id], payload) for device, payload in messages if device.id in best]
         if len({device.id for device, _, _ in ready}) != len(ready):
             raise AssertionError("two messages would be encrypted from one ratchet state")
         settings = self._context.settings
@@ -83,15 +90,16 @@ class Channels(Part):
             settings.ratchet_messages,
             int(settings.ratchet_days * limits.DAY),
         )
-        used, contents = {}, []
+        used, contents, states = {}, [], []
         with self._store.transaction():
             for (device, channel, _), result in zip(ready, results, strict=True):
                 if result is None:
                     self.mark_broken(device, channel.id)
                     continue
-                self._store.run("UPDATE channels SET secret = ? WHERE id = ?", result[0], channel.id)
+                states.append((result[0], channel.id))
                 contents.append((device, {"m": encode_base64(result[1])}))
                 used[device.id] = channel.id
+            self._store.run_many("UPDATE channels SET secret = ? WHERE id = ?", states)
             has_keys = any(isinstance(payload, wire.RoomKey) for _, payload in messages)
             self._outbox.add(wire.MESSAGE_TYPE, contents, has_keys=has_keys)
         return used

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 from .._core import CryptoError, Descriptor, Keyring
 from .._types import SUITES, Settings, StoreError, strength
 from . import limits
-from .store import Store
+from .http import PAUSE, Flow
+from .store import LIST, Store, as_list
 from .wire import MALFORMED, Origin
 
 logger = logging.getLogger("pqmatrix")
@@ -28,6 +29,8 @@ class Context:
     clock: Callable[[], float]
     # To-device events for the application, in the shape that they have after Olm decryption.
     notices: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=10_000))
+    # Set by a driver that understands PAUSE.
+    takes_pauses: bool = False
 
     @property
     def min_strength(self) -> int:
@@ -43,6 +46,11 @@ class Context:
     def elapsed(self, since: int) -> int:
         """Absolute, so that a clock which was set back cannot postpone anything for long."""
         return abs(self.now() - since)
+
+    def pause(self) -> Flow[None]:
+        """As during any request, a sync may be applied meanwhile."""
+        if self.takes_pauses:
+            yield PAUSE
 
     @contextmanager
     def skipping_bad_input(self, what: str, sender: object) -> Iterator[None]:
@@ -68,17 +76,26 @@ class Context:
         return max(0, rate.per - self.elapsed(since)) if count >= rate.times else 0
 
     def is_backing_off(self, name: str) -> bool:
-        """The first failure is retried at once; after that the wait doubles."""
-        failures, since = self._counter(name)
-        return failures > 1 and self.elapsed(since) < min(
-            limits.BACKOFF_FIRST << min(failures - 2, 20), limits.BACKOFF_MAX
-        )
+        return self._must_wait(*self._counter(name))
+
+    def backing_off(self, names: Iterable[str]) -> set[str]:
+        rows = self.store.run(f"SELECT * FROM counters WHERE name IN {LIST}", as_list(names))
+        return {name for name, failures, since in rows if self._must_wait(failures, since)}
 
     def record_attempt(self, name: str, *, failed: bool) -> None:
         if failed:
             self.store.run("REPLACE INTO counters VALUES (?, ?, ?)", name, self._counter(name)[0] + 1, self.now())
         else:
-            self.store.run("DELETE FROM counters WHERE name = ?", name)
+            self.record_successes([name])
+
+    def record_successes(self, names: Iterable[str]) -> None:
+        self.store.run(f"DELETE FROM counters WHERE name IN {LIST}", as_list(names))
+
+    def _must_wait(self, failures: int, since: int) -> bool:
+        """The first failure is retried at once; after that the wait doubles."""
+        return failures > 1 and self.elapsed(since) < min(
+            limits.BACKOFF_FIRST << min(failures - 2, 20), limits.BACKOFF_MAX
+        )
 
     def _counter(self, name: str) -> tuple[int, int]:
         rows = self.store.run("SELECT count, since FROM counters WHERE name = ?", name)

@@ -40,7 +40,9 @@ class Delivery(Part):
     def deliver_all(self) -> Flow[None]:
         refreshed: set[int] = set()
         owed = self._devices.where("id IN (SELECT device FROM shares WHERE owed)")
-        due = as_list(device.id for device in owed if self._may_try(device))
+        if not owed:
+            return
+        due = as_list(device.id for device in self._to_try(owed))
         for session in self._outbound.where(f"id IN (SELECT session FROM shares WHERE owed AND device IN {LIST})", due):
             yield from self.deliver(session, refreshed)
 
@@ -70,10 +72,11 @@ class Delivery(Part):
         room = self._rooms.get(session.room_id)
         if room.is_authenticated or session.signed:
             owed = [device for device in owed if device.pin != Pin.USURPER]
-        return [device for device in owed if self._may_try(device) and (device.is_post_quantum or room.mode < REQUIRED)]
+        return [device for device in self._to_try(owed) if device.is_post_quantum or room.mode < REQUIRED]
 
-    def _may_try(self, device: Device) -> bool:
-        return device.may_get_keys and not self._context.is_backing_off(f"reach {device.id}")
+    def _to_try(self, devices: list[Device]) -> list[Device]:
+        waiting = self._context.backing_off(f"reach {device.id}" for device in devices)
+        return [device for device in devices if device.may_get_keys and f"reach {device.id}" not in waiting]
 
     def _deliver_post_quantum(self, session: Session, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
         epoch = self._epochs.get(session.epoch_id)
@@ -92,26 +95,25 @@ class Delivery(Part):
         indices = dict(self._store.run("SELECT device, first_index FROM shares WHERE session = ? AND owed", session.id))
         seal = self._context.keyring.seal
         sealed = {index: seal(epoch.secret, session.room_id, key.secret, index) for index in set(indices.values())}
-        messages = [
-            (
-                device,
-                wire.RoomKey(
-                    session.room_id,
-                    epoch.id,
-                    sealed[indices[device.id]],
-                    bool(session.post_quantum),
-                    grants.get(device.id),
-                    rekey,
-                    bool(session.signed),
-                ),
-            )
-            for device in devices
-            if device.id not in ungranted
-        ]
-        with self._store.transaction():
-            used = self._channels.send(messages, floor)
-            self._epochs.add_holders(epoch, [device for device in lacking if device.id in used])
-            self._settle(session, devices, dict(used))
+        post_quantum, signed = bool(session.post_quantum), bool(session.signed)
+        for batch in batches(devices):
+            messages = [
+                (
+                    d,
+                    wire.RoomKey(
+                        session.room_id, epoch.id, sealed[indices[d.id]], post_quantum, grants.get(d.id), rekey, signed
+                    ),
+                )
+                for d in batch
+                if d.id not in ungranted
+            ]
+            with self._store.transaction():
+                used = self._channels.send(messages, floor)
+                self._epochs.add_holders(
+                    epoch, [device for device in batch if device.id in used and device.id in grants]
+                )
+                self._settle(session, batch, dict(used))
+            yield from self._context.pause()
 
     def _grant(
         self, epoch: Epoch, devices: list[Device], floor: Floor, refreshed: set[int]
@@ -119,7 +121,12 @@ class Delivery(Part):
         """Wrap the PSK for each device. The grant is None where the module took the wrap."""
         floor = floor._replace(strength=max(floor.strength, strength(epoch.suite)))
         keys = yield from self._peer_keys.for_wraps(devices, floor, refreshed)
-        results = self._context.keyring.wrap(epoch.secret, [(device.descriptor, key.encoded) for device, key in keys])
+        results = []
+        for part in batches(keys, limits.WRAPS_BETWEEN_PAUSES):
+            results += self._context.keyring.wrap(
+                epoch.secret, [(device.descriptor, key.encoded) for device, key in part]
+            )
+            yield from self._context.pause()
         wraps = [(device, key, wrap) for (device, key), wrap in zip(keys, results, strict=True) if wrap]
         grants: dict[int, wire.Grant | None] = {device.id: epoch.grant(wrap) for device, _, wrap in wraps}
         local = [
@@ -158,5 +165,7 @@ class Delivery(Part):
             "UPDATE shares SET owed = 0, secret = NULL, channel = ? WHERE session = ? AND device = ?",
             ((channel_id, session.id, device) for device, channel_id in sent.items()),
         )
+        self._context.record_successes(f"reach {device}" for device in sent)
         for device in tried:
-            self._context.record_attempt(f"reach {device.id}", failed=device.id not in sent)
+            if device.id not in sent:
+                self._context.record_attempt(f"reach {device.id}", failed=True)

@@ -1,6 +1,6 @@
 """Keeps users' device lists current through /keys/query."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,21 +63,25 @@ class DeviceLists(Part):
                 changes = self._store.run(f"SELECT user_id, stale FROM users WHERE user_id IN {LIST}", as_list(batch))
             body: dict[str, Any] = {"device_keys": {user: [] for user in batch}, "timeout": 10_000}
             answer = yield from call("POST", client_path("keys", "query"), body, QueryAnswer)
-            with self._store.transaction():
-                for user_id, count in changes:
-                    if user_id in answer.device_keys and server_of(user_id) not in answer.failures:
-                        self._apply(user_id, answer.device_keys[user_id])
-                        self._store.run(
-                            "UPDATE users SET stale = stale - ?, pause = 0 WHERE user_id = ?", count, user_id
-                        )
-                    else:
-                        self._store.run(
-                            "UPDATE users SET failed_at = ?, pause = min(max(2 * pause, ?), ?) WHERE user_id = ?",
-                            *(self._context.now(), limits.MINUTE, limits.BACKOFF_MAX, user_id),
-                        )
+            for group in _groups(changes, answer):
+                yield from self._context.pause()
+                # The commit that gives these devices a key makes their pins durable too.
+                with self._store.transaction(durable=False):
+                    for user_id, count in group:
+                        self._take_answer(user_id, count, answer)
             total.device_keys.update(answer.device_keys)
             total.failures.update(answer.failures)
         return total
+
+    def _take_answer(self, user_id: str, changes: int, answer: QueryAnswer) -> None:
+        if user_id in answer.device_keys and server_of(user_id) not in answer.failures:
+            self._apply(user_id, answer.device_keys[user_id])
+            self._store.run("UPDATE users SET stale = stale - ?, pause = 0 WHERE user_id = ?", changes, user_id)
+        else:
+            self._store.run(
+                "UPDATE users SET failed_at = ?, pause = min(max(2 * pause, ?), ?) WHERE user_id = ?",
+                *(self._context.now(), limits.MINUTE, limits.BACKOFF_MAX, user_id),
+            )
 
     def _apply(self, user_id: str, entries: dict[str, Any]) -> None:
         me = self._context.me
@@ -92,6 +96,18 @@ class DeviceLists(Part):
                 logger.warning("Skipping the keys of device %r of %r: %r", device_id, user_id, error)
                 unverifiable.add(device_id)
         self._devices.update_listing(user_id, identities, unverifiable)
+
+
+def _groups(changes: list[tuple[str, int]], answer: QueryAnswer) -> Iterator[list[tuple[str, int]]]:
+    """Users with few enough devices in all to verify without stalling an event loop."""
+    group, devices = [], 0
+    for change in changes:
+        group.append(change)
+        devices += len(answer.device_keys.get(change[0], ()))
+        if devices >= limits.DEVICES_BETWEEN_PAUSES:
+            yield group
+            group, devices = [], 0
+    yield group
 
 
 def _verify(user_id: str, device_id: str, entry: Any) -> tuple[Identity, str]:

@@ -159,16 +159,16 @@ class Devices(Part):
         )
 
     def _first_pin(self, new: Identity) -> Pin:
-        earlier: list[Descriptor | Device] = [
-            self._context.me,
-            *self.where("user_id = ? AND descriptor != x''", new.user_id),
-        ]
-        is_taken = any(
-            old.user_id == new.user_id
-            and (old.device_id == new.device_id or old.ed25519 == new.ed25519 or old.curve25519 == new.curve25519)
-            for old in earlier
+        me = self._context.me
+        is_ours = new.user_id == me.user_id and (
+            new.device_id == me.device_id or new.ed25519 == me.ed25519 or new.curve25519 == me.curve25519
         )
-        return Pin.USURPER if is_taken else Pin.FIRST_SIGHT
+        is_taken = self._store.run(
+            """SELECT 1 FROM devices WHERE user_id = ? AND descriptor != x''
+               AND (device_id = ? OR ed25519 = ? OR curve25519 = ?)""",
+            *(new.user_id, new.device_id, new.ed25519, new.curve25519),
+        )
+        return Pin.USURPER if is_ours or is_taken else Pin.FIRST_SIGHT
 
     def _namesakes(self, device: Device) -> list[Device]:
         return self.where("user_id = ? AND device_id = ? AND id != ?", device.user_id, device.device_id, device.id)

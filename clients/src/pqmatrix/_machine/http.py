@@ -31,6 +31,9 @@ class Response:
     body: bytes = b""
 
 
+# Asks for nothing. It lets an event loop do other work in the middle of a long computation.
+PAUSE = Request("", "")
+
 Flow = Generator[Request, Response, T]
 
 

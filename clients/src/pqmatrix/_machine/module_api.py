@@ -65,10 +65,9 @@ class ModuleApi:
         self._context = context
         self._checked: int | None = None
         self.max_keys = limits.POOL_MAX
-
-    @property
-    def is_present(self) -> bool:
-        return bool(self._context.store.get("module_present"))
+        self.is_present = bool(context.store.get("module_present"))
+        self._federates = bool(context.store.get("module_federates"))
+        self._server = server_of(context.me.user_id)
 
     @property
     def is_check_due(self) -> bool:
@@ -78,11 +77,11 @@ class ModuleApi:
 
     def reaches(self, user_id: str) -> bool:
         """Whether the module may have, or can fetch, this user's prekeys."""
-        return self.serves(user_id) or bool(self._context.store.get("module_federates"))
+        return self.serves(user_id) or self._federates
 
     def serves(self, user_id: str) -> bool:
         """Whether the module can hold this user's ciphertexts."""
-        return server_of(user_id) == server_of(self._context.me.user_id) and self.is_present
+        return server_of(user_id) == self._server and self.is_present
 
     def discover(self) -> Flow[bool]:
         """Returns whether the server answered. An outage says nothing about the module, so it changes nothing."""
@@ -98,7 +97,8 @@ class ModuleApi:
             features = []
         self._checked = self._context.now()
         self._context.record_attempt("discovery", failed=False)
-        self._context.store.set(module_present="prekeys" in features, module_federates="federation" in features)
+        self.is_present, self._federates = "prekeys" in features, "federation" in features
+        self._context.store.set(module_present=self.is_present, module_federates=self._federates)
         return True
 
     def count(self) -> Flow[KeyCount]:

@@ -14,6 +14,7 @@ from .module_api import ModuleApi
 from .policy import Floor
 from .signers import Signers
 from .stock_claims import claim_binary
+from .store import LIST, as_list
 from .wire import KeyKind
 
 
@@ -30,14 +31,6 @@ class PeerKeys(Part):
     _module: ModuleApi
     _signers: Signers
 
-    def _rotating(self, device: Device) -> PeerKey | None:
-        rows = self._store.run(
-            """SELECT prekey, suite, via_module FROM rotating_keys JOIN devices ON id = device
-               WHERE device = ? AND prekey NOT NULL""",
-            device.id,
-        )
-        return PeerKey(*rows[0]) if rows else None
-
     def demand_rotating_key_from(self, device: Device, date: int) -> None:
         """The device says that it has a key of this date, so an older one may be in a thief's hands."""
         self._store.run(
@@ -53,15 +46,16 @@ class PeerKeys(Part):
             local = [device for device in batch if self._module.reaches(device.user_id)]
             settled: set[int] = set()
             if local:
-                query = [(d.user_id, d.device_id, self._known_key_id(d)) for d in local]
+                sql = f"SELECT device, key_id FROM rotating_keys WHERE via_module AND device IN {LIST}"
+                known = dict(self._store.run(sql, as_list(device.id for device in local)))
+                query = [(d.user_id, d.device_id, known.get(d.id)) for d in local]
                 keys = yield from self._module.keys("keys/rotating", query)
                 settled = self._accept_rotating(_verify(local, keys), via_module=True)
                 settled |= {d.id for d, key, asked in zip(local, keys, query, strict=True) if key is True and asked[2]}
-            rest = [device for device in batch if device.id not in settled]
-            settled |= self._accept_rotating(
-                (yield from self._claim_stock(rest, wire.ROTATING_ALGORITHM)), via_module=False
-            )
-            self._forget_old_keys([device for device in rest if device.id not in settled])
+            if rest := [device for device in batch if device.id not in settled]:
+                claimed = yield from self._claim_stock(rest, wire.ROTATING_ALGORITHM)
+                settled |= self._accept_rotating(claimed, via_module=False)
+                self._forget_old_keys([device for device in rest if device.id not in settled])
             refreshed.update(device.id for device in batch)
 
     def for_wraps(
@@ -69,7 +63,13 @@ class PeerKeys(Part):
     ) -> Flow[list[tuple[Device, PeerKey]]]:
         """The rotating key of each device that has a usable one."""
         yield from self.refresh_rotating(devices, refreshed)
-        return (yield from self._meeting(floor, [(d, key) for d in devices if (key := self._rotating(d))]))
+        rows = self._store.run(
+            f"""SELECT device, prekey, suite, via_module FROM rotating_keys JOIN devices ON id = device
+                WHERE device IN {LIST} AND prekey NOT NULL""",
+            as_list(device.id for device in devices),
+        )
+        keys = {row[0]: PeerKey(*row[1:]) for row in rows}
+        return (yield from self._meeting(floor, [(d, keys[d.id]) for d in devices if d.id in keys]))
 
     def for_handshakes(
         self, devices: Sequence[Device], floor: Floor, refreshed: set[int]
@@ -100,12 +100,6 @@ class PeerKeys(Part):
 
     def _claim_stock(self, devices: Sequence[Device], algorithm: str) -> Flow[list[tuple[Device, PrekeyInfo]]]:
         return _verify(devices, (yield from claim_binary(devices, algorithm)))
-
-    def _known_key_id(self, device: Device) -> bytes | None:
-        key_id: bytes | None = self._store.value(
-            "SELECT key_id FROM rotating_keys WHERE device = ? AND via_module", device.id
-        )
-        return key_id
 
     def _accept_rotating(self, keys: list[tuple[Device, PrekeyInfo]], *, via_module: bool) -> set[int]:
         """Keep each key unless we know a later one, and return the devices whose key is now that."""

@@ -110,6 +110,9 @@ class Store:
     def run(self, sql: str, *parameters: object) -> list[Row]:
         return self.connection.execute(sql, parameters).fetchall()
 
+    def count_changes(self, sql: str, *parameters: object) -> int:
+        return self.connection.execute(sql, parameters).rowcount
+
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         with self.transaction():
             self.connection.executemany(sql, rows)

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 from unpaddedbase64 import decode_base64
 
-from .._core import UnknownIndexError, check_signer, megolm_index, verify_event
+from .._core import OpenKey, UnknownIndexError, check_signer, megolm_index, verify_event
 from .._types import Protection, Unreadable
 from . import limits, wire
 from .context import Part
@@ -48,6 +49,9 @@ class _Plaintext(Struct):
     room_id: str
 
 
+_decode_plaintext = msgspec.json.Decoder(_Plaintext).decode
+
+
 class Decrypted(NamedTuple):
     type: str
     content: dict[str, Any]
@@ -57,31 +61,57 @@ class Decrypted(NamedTuple):
     in_authenticated_room: bool
 
 
+class _Session(NamedTuple):
+    """What the events of one sender's session have in common."""
+
+    key: RoomKey
+    opened: OpenKey
+    # Unsigned events are refused.
+    authenticated: bool
+    verified: bool
+
+
 @dataclass
 class Timeline(Part):
     _devices: Devices
     _rooms: Rooms
     _room_keys: RoomKeys
     _wants: Wants
+    _sessions: dict[tuple[str, str, str], _Session] | None = None
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Events inside share one commit and their look-ups, so nothing else may change keys or trust meanwhile."""
+        self._sessions = {}
+        try:
+            with self._store.transaction(durable=False):
+                yield
+        finally:
+            self._sessions = None
 
     def decrypt(self, room_id: str, source: dict[str, Any], *, wait: bool = False) -> Decrypted | Unreadable:
         """A missing key is asked for. With `wait`, the event comes back from `late_events` once it is there."""
+        if self._sessions is None:
+            with self.batch():
+                return self.decrypt(room_id, source, wait=wait)
         try:
             event = wire.parse(source, EncryptedEvent)
-            megolm_index(event.content.ciphertext)
         except wire.MALFORMED:
             return Unreadable.CORRUPT
-        with self._store.transaction(durable=False):
-            result = self._decrypt(room_id, event)
-            key_may_come = isinstance(result, Unreadable) and result in _KEY_MAY_COME
-            if key_may_come and self._could_be_for_us(room_id, event):
+        name = (room_id, event.content.session_id, event.sender)
+        result: _Session | Decrypted | Unreadable = self._sessions.get(name) or self._open_session(room_id, event)
+        if isinstance(result, _Session):
+            self._sessions[name] = result
+            result = self._decrypt(result, event)
+        if isinstance(result, Unreadable):
+            if result in _KEY_MAY_COME and self._could_be_for_us(room_id, event):
                 self._want_key(room_id, event, is_withheld=result is Unreadable.WITHHELD)
-            if wait and key_may_come:
+            if wait and result in _KEY_MAY_COME:
                 self._store.run(
                     "INSERT INTO waiting VALUES (?, ?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET ready = 0",
                     *(event.event_id, room_id, event.content.session_id, self._context.now(), json.dumps(source)),
                 )
-            elif wait and isinstance(result, Unreadable):
+            elif wait:
                 self.forget(room_id, event.event_id)
         return result
 
@@ -98,7 +128,11 @@ class Timeline(Part):
         with self._store.transaction(durable=False):
             self._store.run("DELETE FROM waiting WHERE event_id = ? AND room_id = ?", event_id, room_id)
 
-    def _decrypt(self, room_id: str, event: EncryptedEvent) -> Decrypted | Unreadable:
+    def _open_session(self, room_id: str, event: EncryptedEvent) -> _Session | Unreadable:
+        try:
+            megolm_index(event.content.ciphertext)
+        except wire.MALFORMED:
+            return Unreadable.CORRUPT
         key = self._room_keys.find(room_id, event.content.session_id, event.sender)
         if key is None:
             return self._why_no_key(room_id, event)
@@ -109,35 +143,42 @@ class Timeline(Part):
         # An imported key names no user, so its device has to.
         if not key.sender and owner_ids and event.sender not in owner_ids:
             return Unreadable.WRONG_SENDER
+        if signed := key.signer is not None:
+            is_ours, owners = key.signer == OURSELVES, [device for device in owners if device.id == key.signer]
+        latest = max((d for d in owners if d.user_id == event.sender), key=lambda device: device.id, default=None)
+        is_trusted = event.sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
+        authenticated = signed or self._rooms.get(room_id).is_authenticated
+        return _Session(
+            key, self._context.keyring.open_key(key.secret), authenticated, bool(is_trusted) and not key.second_hand
+        )
+
+    def _decrypt(self, session: _Session, event: EncryptedEvent) -> Decrypted | Unreadable:
+        key = session.key
         try:
-            text, _ = self._context.keyring.megolm_decrypt(key.secret, event.content.ciphertext)
-            plaintext = msgspec.json.decode(text, type=_Plaintext)
+            plaintext = _decode_plaintext(session.opened.decrypt(event.content.ciphertext)[0])
         except UnknownIndexError:
             return Unreadable.BEFORE_KEY
         except wire.MALFORMED:
             return Unreadable.CORRUPT
-        if plaintext.room_id != room_id:
+        if plaintext.room_id != key.room_id:
             return Unreadable.WRONG_ROOM
-        signed = key.signer is not None
-        authenticated = signed or self._rooms.get(room_id).is_authenticated
-        if signed and not self._has_valid_signature(key, event):
+        if key.signer is not None and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
-        ciphertext, event_hash = _marks(key, event)
-        first_carrier = self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext)
-        if first_carrier is None:
-            # What we read before the room became authenticated stays readable.
-            if authenticated and not signed:
-                return Unreadable.UNSIGNED
-            self._store.run("INSERT INTO seen VALUES (?, ?)", ciphertext, event_hash)
-        elif first_carrier != event_hash:
-            return Unreadable.REPLAYED
-        if signed:
-            is_ours, owners = key.signer == OURSELVES, [device for device in owners if device.id == key.signer]
-        latest = max((d for d in owners if d.user_id == event.sender), key=lambda device: device.id, default=None)
-        is_trusted = event.sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
-        verified = bool(is_trusted) and not key.second_hand
+        # By the signature, not the index: a sender restored from a backup reuses indices in good faith.
+        ciphertext = _short_hash(b"%d " % key.id + decode_base64(event.content.ciphertext)[-64:])
+        event_hash = _short_hash(event.event_id.encode())
+        # What we read before the room became authenticated stays readable, and nothing is added to it.
+        is_closed = session.authenticated and key.signer is None
+        if is_closed or not self._store.count_changes(
+            "INSERT OR IGNORE INTO seen VALUES (?, ?)", ciphertext, event_hash
+        ):
+            first_carrier = self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext)
+            if first_carrier != event_hash:
+                return Unreadable.REPLAYED if first_carrier else Unreadable.UNSIGNED
         protection = Protection.POST_QUANTUM if key.suite else Protection.CLASSICAL
-        return Decrypted(plaintext.type, plaintext.content, protection, verified, key.curve25519, authenticated)
+        return Decrypted(
+            plaintext.type, plaintext.content, protection, session.verified, key.curve25519, session.authenticated
+        )
 
     def _has_valid_signature(self, key: RoomKey, event: EncryptedEvent) -> bool:
         content, signer = event.content, self._room_keys.signer_of(key)
@@ -192,9 +233,5 @@ class Timeline(Part):
         )
 
 
-def _marks(key: RoomKey, event: EncryptedEvent) -> tuple[bytes, bytes]:
-    """Goes by the signature, not the index: a sender restored from a backup reuses indices in good faith."""
-    signature = decode_base64(event.content.ciphertext)[-64:]
-    return hashlib.sha256(b"%d " % key.id + signature).digest()[:12], hashlib.sha256(event.event_id.encode()).digest()[
-        :12
-    ]
+def _short_hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:12]

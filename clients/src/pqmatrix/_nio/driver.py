@@ -7,7 +7,7 @@ import aiohttp
 import nio
 
 from .._machine.context import logger
-from .._machine.http import Flow, Request, RequestFailed, Response
+from .._machine.http import PAUSE, Flow, Request, RequestFailed, Response
 from .._machine.machine import Machine
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ class Driver:
     def __init__(self, client: nio.AsyncClient, machine: Machine) -> None:
         self._client = client
         self._machine = machine
+        machine.context.takes_pauses = True
         self._lock = asyncio.Lock()
         self._is_upkeep_owed = False
 
@@ -48,6 +49,9 @@ class Driver:
 
     async def _perform(self, request: Request) -> Response:
         """Repeats a request as nio would, by the client's `max_timeouts` and `max_limit_exceeded`."""
+        if request is PAUSE:
+            await asyncio.sleep(0)
+            return Response(200)
         config, timeouts, rate_limits = self._client.config, 0, 0
         while True:
             response = await self._send(request)

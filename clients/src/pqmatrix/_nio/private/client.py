@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -20,6 +21,7 @@ from ..device_view import DeviceView
 from ..driver import Driver
 from ..stand_ins import OlmStandIn, StoreStandIn
 from ..verification import PREFIX as VERIFICATION
+from .validation import quick_validation
 
 # The machine reads these, and tells the application through notices.
 _CONSUMED = (wire.MESSAGE_TYPE, "m.room.encrypted", "m.room_key_request")
@@ -85,7 +87,8 @@ class BaseClient(nio.AsyncClient):
         response: nio.Response
         if response_class is nio.SyncResponse:
             body = await self.parse_body(transport_response)
-            response = events.parse_sync(body)
+            with quick_validation():
+                response = events.parse_sync(body)
             setattr(response, _BODY, body)
         elif response_class is nio.ToDeviceResponse and data and transport_response.status != 200:
             # nio's own parser puts the message where the retry delay belongs.
@@ -154,7 +157,7 @@ class BaseClient(nio.AsyncClient):
 
     def _decrypt_timelines(self, crypto: Crypto, response: nio.SyncResponse) -> None:
         machine = crypto.machine
-        with machine.store.transaction(durable=False):
+        with machine.timeline.batch(), quick_validation():
             late = {(room_id, source["event_id"]) for room_id, source in machine.timeline.late_events()}
             for room_id, info in response.rooms.join.items():
                 for position, event in enumerate(info.timeline.events):
@@ -270,6 +273,10 @@ class BaseClient(nio.AsyncClient):
         if not isinstance(event, nio.MegolmEvent):
             with events.skipping_what_nio_rejects():
                 super()._handle_timeline_event(event, room_id, room, encrypted_rooms)
+
+    def _handle_messages_response(self, response: nio.RoomMessagesResponse) -> None:
+        with self._crypto.machine.timeline.batch() if self._crypto else nullcontext(), quick_validation():
+            super()._handle_messages_response(response)
 
     def _invalidate_session_for_member_event(self, room_id: str) -> None:
         """The machine judges a session's readers at each send."""
