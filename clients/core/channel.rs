@@ -41,13 +41,17 @@ impl Channel {
         Ok(Self {
             transcript: agreement.transcript,
             our_digest: our.device()?.digest(),
-            unsent: Opening { handshake: Some(handshake), endorsement },
+            unsent: Opening { handshake: Some(handshake.into()), endorsement: endorsement.map(Into::into) },
             outer: PqRatchet::new(agreement.key("pq-root")?, prekey.suite, true, now),
             olm: ratchet::initiator(&agreement)?.pickle(),
         })
     }
 
     /// Opens a channel's first message, and checks its endorsement if it has one.
+    ///
+    /// The caller must have checked the initiator's descriptor, by [`Handshake::verify_identity`] or otherwise.
+    ///
+    /// [`Handshake::verify_identity`]: crate::pqxdh::Handshake::verify_identity
     pub fn accept(
         our: &Identity,
         prekey: &PrekeySecret,

@@ -7,6 +7,8 @@
 //! digest      = fingerprint[..8]
 //! ```
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
 use vodozemac::olm::Account;
 use vodozemac::{Curve25519PublicKey, Ed25519PublicKey, Ed25519Signature};
@@ -100,7 +102,9 @@ pub struct Identity {
     descriptor: Vec<u8>,
     /// Lets a peer check the descriptor after the server has forgotten this device.
     pub(crate) self_signature: Vec<u8>,
-    pub(crate) x25519: Secret,
+    x25519: Secret,
+    #[serde(skip)]
+    loaded_x25519: OnceLock<Result<CurveSecret>>,
     pub(crate) ml_dsa_seed: Secret,
 }
 
@@ -118,7 +122,12 @@ impl Identity {
             &pq_identity,
         )?;
         let self_signature = Device::decode(&descriptor)?.sign(account, "identity", &[]).to_vec();
-        Ok(Self { descriptor, self_signature, x25519, ml_dsa_seed })
+        Ok(Self { descriptor, self_signature, x25519, loaded_x25519: OnceLock::new(), ml_dsa_seed })
+    }
+
+    /// Kept, since loading a secret computes its public key.
+    pub(crate) fn agreement_key(&self) -> Result<&CurveSecret> {
+        self.loaded_x25519.get_or_init(|| CurveSecret::new(&self.x25519)).as_ref().map_err(|_| Error::Library)
     }
 
     /// The public half.

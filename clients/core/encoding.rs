@@ -1,5 +1,11 @@
 //! The building blocks of every byte layout: big-endian integers and `var(x) = u16(len(x)) || x`.
 
+use std::ops::Deref;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use vodozemac::{base64_decode, base64_encode};
+use zeroize::Zeroizing;
+
 use crate::error::{Error, Result};
 
 /// The first byte of every format in this crate.
@@ -65,5 +71,36 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn finish(self) -> Result<()> {
         if self.rest.is_empty() { Ok(()) } else { Err(Error::Malformed(self.format)) }
+    }
+}
+
+/// Long byte strings in stored state. As base64, since a JSON array is slow and three times the size, and is
+/// read into a growing buffer that would leave copies of a secret in freed memory.
+#[derive(Clone)]
+pub(crate) struct StoredBytes(pub(crate) Zeroizing<Vec<u8>>);
+
+impl From<Vec<u8>> for StoredBytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(Zeroizing::new(bytes))
+    }
+}
+
+impl Deref for StoredBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Serialize for StoredBytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_str(&Zeroizing::new(base64_encode(&*self.0)))
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredBytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        base64_decode(<&str>::deserialize(deserializer)?).map(Self::from).map_err(de::Error::custom)
     }
 }

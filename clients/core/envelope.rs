@@ -9,7 +9,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::device::Digest;
-use crate::encoding::{Reader, VERSION, var};
+use crate::encoding::{Reader, StoredBytes, VERSION, var};
 use crate::error::{Error, Result};
 use crate::pq_ratchet::Step;
 use crate::pqxdh::Handshake;
@@ -66,13 +66,13 @@ impl<'a> Envelope<'a> {
 /// What only a channel's first message carries.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Opening {
-    pub(crate) handshake: Option<Vec<u8>>,
-    pub(crate) endorsement: Option<Vec<u8>>,
+    pub(crate) handshake: Option<StoredBytes>,
+    pub(crate) endorsement: Option<StoredBytes>,
 }
 
 impl Opening {
     pub(crate) fn length(&self) -> usize {
-        self.handshake.iter().chain(&self.endorsement).map(Vec::len).sum()
+        self.handshake.iter().chain(&self.endorsement).map(|part| part.len()).sum()
     }
 }
 
@@ -80,11 +80,11 @@ pub(crate) fn header(
     id: &ChannelId,
     sender: &Digest,
     opening: Opening,
-    step: Step<Vec<u8>>,
+    step: Step<StoredBytes>,
 ) -> Result<Vec<u8>> {
     let parts = [
-        (HANDSHAKE, opening.handshake),
-        (ENDORSEMENT, opening.endorsement),
+        (HANDSHAKE, opening.handshake.as_deref().map(Vec::from)),
+        (ENDORSEMENT, opening.endorsement.as_deref().map(Vec::from)),
         (CIPHERTEXT, step.ciphertext.as_deref().map(var).transpose()?),
         (OFFER, step.offer.as_deref().map(var).transpose()?),
     ];

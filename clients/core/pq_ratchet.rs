@@ -17,6 +17,7 @@ use std::mem;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::encoding::StoredBytes;
 use crate::error::{Error, Result};
 use crate::kem::{KemSecret, Suite};
 use crate::symmetric::{Secret, hash};
@@ -47,7 +48,7 @@ pub struct Step<Bytes> {
 enum Pending {
     Nothing,
     OurOffer(KemSecret),
-    TheirOffer(Vec<u8>),
+    TheirOffer(StoredBytes),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +61,7 @@ pub(crate) struct PqRatchet {
     earlier_roots: VecDeque<Secret>,
     pending: Pending,
     /// Our last encapsulation, until the peer sends under its step.
-    unconfirmed: Option<Vec<u8>>,
+    unconfirmed: Option<StoredBytes>,
     messages: u64,
     stepped_at: u64,
     is_new_turn: bool,
@@ -92,25 +93,25 @@ impl PqRatchet {
         cadence: Cadence,
         now: u64,
         space: usize,
-    ) -> Result<(Step<Vec<u8>>, Secret)> {
+    ) -> Result<(Step<StoredBytes>, Secret)> {
         let kem = self.suite.kem();
         if let Pending::TheirOffer(offer) = &self.pending {
             let (ciphertext, shared) = kem.encapsulate(offer)?;
             self.advance(&shared, hash("pq-step", &[offer, &ciphertext]), now)?;
-            self.unconfirmed = Some(ciphertext);
+            self.unconfirmed = Some(ciphertext.into());
         }
         self.messages += 1;
         let mut step = Step { number: self.step, ciphertext: None, offer: None };
         if mem::take(&mut self.is_new_turn) {
             step.ciphertext = self.unconfirmed.clone();
-            if step.ciphertext.as_ref().map_or(0, Vec::len) + kem.public_key_length() <= space {
+            if step.ciphertext.as_deref().map_or(0, <[u8]>::len) + kem.public_key_length() <= space {
                 step.offer = self.offer(cadence, now)?;
             }
         }
         Ok((step, outer_key(&self.root, self.is_initiator)?))
     }
 
-    fn offer(&mut self, cadence: Cadence, now: u64) -> Result<Option<Vec<u8>>> {
+    fn offer(&mut self, cadence: Cadence, now: u64) -> Result<Option<StoredBytes>> {
         if let Pending::OurOffer(secret) = &self.pending {
             return Ok(Some(self.suite.kem().expand(secret)?.public));
         }
@@ -140,7 +141,7 @@ impl PqRatchet {
             if offer.len() != self.suite.kem().public_key_length() {
                 return Err(Error::Malformed("KEM public key"));
             }
-            self.pending = Pending::TheirOffer(offer.to_vec());
+            self.pending = Pending::TheirOffer(offer.to_vec().into());
         }
         outer_key(&self.root, !self.is_initiator)
     }

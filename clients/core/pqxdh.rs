@@ -20,10 +20,11 @@ use crate::symmetric::{Secret, hash};
 
 /// What the initiator sends, once, with its first message.
 pub struct Handshake<'a> {
-    /// The initiator. It signed this descriptor; only decryption proves that it sent the message.
+    /// The initiator, as it describes itself. Only decryption proves that it sent the message.
     pub initiator: Device<'a>,
     /// The prekey of ours that it used.
     pub prekey_id: KeyId,
+    self_signature: &'a [u8],
     ephemeral: CurvePublic,
     suite: Suite,
     ciphertext: &'a [u8],
@@ -37,8 +38,12 @@ impl<'a> Handshake<'a> {
         let ephemeral = curve::read(reader)?;
         let suite = Suite::try_from(reader.byte()?)?;
         let ciphertext = reader.take(suite.kem().ciphertext_length())?;
-        initiator.verify("identity", &[], self_signature)?;
-        Ok(Self { initiator, prekey_id, ephemeral, suite, ciphertext })
+        Ok(Self { initiator, prekey_id, self_signature, ephemeral, suite, ciphertext })
+    }
+
+    /// Checks that the initiator signed its descriptor.
+    pub fn verify_identity(&self) -> Result<()> {
+        self.initiator.verify("identity", &[], self.self_signature)
     }
 }
 
@@ -87,7 +92,7 @@ pub(crate) fn initiate(our: &Identity, their: &Device, prekey: &Prekey) -> Resul
     let ephemeral = CurveSecret::new(&Secret::random()?)?;
     let (ciphertext, kem_secret) = prekey.suite.kem().encapsulate(prekey.kem_key)?;
     let secrets = [
-        CurveSecret::new(&our.x25519)?.agree(&prekey.x25519)?,
+        our.agreement_key()?.agree(&prekey.x25519)?,
         ephemeral.agree(&their.x25519)?,
         ephemeral.agree(&prekey.x25519)?,
         kem_secret,
@@ -108,7 +113,7 @@ pub(crate) fn respond(our: &Identity, prekey: &PrekeySecret, handshake: &Handsha
     let prekey_curve = CurveSecret::new(&prekey.x25519)?;
     let secrets = [
         prekey_curve.agree(&handshake.initiator.x25519)?,
-        CurveSecret::new(&our.x25519)?.agree(&handshake.ephemeral)?,
+        our.agreement_key()?.agree(&handshake.ephemeral)?,
         prekey_curve.agree(&handshake.ephemeral)?,
         kem.decapsulate(&key_pair, handshake.ciphertext)?,
     ];

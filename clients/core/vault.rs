@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use crate::curve::{self, CurvePublic, CurveSecret};
-use crate::encoding::{Reader, VERSION, var};
+use crate::encoding::{Reader, StoredBytes, VERSION, var};
 use crate::error::{Error, Result};
 use crate::kem::{KemSecret, KeyPair, Suite};
 use crate::megolm::RoomKey;
@@ -56,7 +56,7 @@ fn slot_key(secret: &str, memory: u32, passes: u32, salt: &[u8]) -> Result<Secre
 pub struct VaultWriter {
     x25519: CurvePublic,
     suite: Suite,
-    kem_key: Vec<u8>,
+    kem_key: StoredBytes,
     mac_key: Secret,
 }
 

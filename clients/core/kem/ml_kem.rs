@@ -7,6 +7,7 @@ use aws_lc_sys as sys;
 use zeroize::Zeroizing;
 
 use super::{Kem, KemSecret, KeyPair};
+use crate::encoding::StoredBytes;
 use crate::error::{Error, Result};
 use crate::symmetric::Secret;
 
@@ -77,7 +78,11 @@ impl Kem for MlKem {
             sys::EVP_PKEY_CTX_free(context);
             succeeded
         };
-        if succeeded { Ok(KeyPair { public, secret }) } else { Err(Error::Library) }
+        if succeeded {
+            Ok(KeyPair { public: public.into(), secret: StoredBytes(secret) })
+        } else {
+            Err(Error::Library)
+        }
     }
 
     fn encapsulate(&self, public_key: &[u8]) -> Result<(Vec<u8>, Secret)> {

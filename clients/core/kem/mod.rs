@@ -4,10 +4,10 @@ mod ml_kem;
 mod provided;
 
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
 use self::provided::Provided;
 pub use self::provided::{Provider, set_provider};
+use crate::encoding::StoredBytes;
 use crate::error::{Error, Result};
 use crate::symmetric::Secret;
 
@@ -31,9 +31,8 @@ pub(crate) enum KemSecret {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct KeyPair {
-    pub(crate) public: Vec<u8>,
-    #[serde(with = "provided::secret_bytes")]
-    secret: Zeroizing<Vec<u8>>,
+    pub(crate) public: StoredBytes,
+    secret: StoredBytes,
 }
 
 /// Suite 1 comes first.

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use zeroize::Zeroizing;
 
 use super::{Kem, KemSecret, KeyPair};
+use crate::encoding::StoredBytes;
 use crate::error::{Error, Result};
 use crate::symmetric::Secret;
 
@@ -67,7 +68,7 @@ impl Kem for Provided {
     fn generate(&self) -> Result<(KemSecret, KeyPair)> {
         let (public, secret) = provider()?.generate(self.name)?;
         check_length(&public, self.public_key_length, "KEM public key")?;
-        let key_pair = KeyPair { public, secret };
+        let key_pair = KeyPair { public: public.into(), secret: StoredBytes(secret) };
         Ok((KemSecret::Pair(key_pair.clone()), key_pair))
     }
 
@@ -88,22 +89,5 @@ impl Kem for Provided {
     fn decapsulate(&self, key_pair: &KeyPair, ciphertext: &[u8]) -> Result<Secret> {
         check_length(ciphertext, self.ciphertext_length, "KEM ciphertext")?;
         self.condense(&provider()?.decapsulate(self.name, &key_pair.secret, ciphertext)?)
-    }
-}
-
-/// As base64: a JSON array would be read into a growing buffer, which leaves copies in freed memory.
-pub(super) mod secret_bytes {
-    use serde::{Deserialize, Deserializer, Serializer, de};
-    use vodozemac::{base64_decode, base64_encode};
-    use zeroize::Zeroizing;
-
-    use super::SecretBytes;
-
-    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&Zeroizing::new(base64_encode(bytes)))
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SecretBytes, D::Error> {
-        base64_decode(<&str>::deserialize(deserializer)?).map(Zeroizing::new).map_err(de::Error::custom)
     }
 }

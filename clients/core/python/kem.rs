@@ -65,7 +65,7 @@ fn digest(shared: &Secret) -> [u8; 32] {
 pub(super) fn kem_generate(suite: u8) -> Result<(Vec<u8>, KemSecret)> {
     let suite = Suite::try_from(suite)?;
     let key_pair = suite.kem().generate()?.1;
-    Ok((key_pair.public.clone(), KemSecret(suite, key_pair)))
+    Ok((key_pair.public.to_vec(), KemSecret(suite, key_pair)))
 }
 
 #[pyfunction]

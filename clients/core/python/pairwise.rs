@@ -9,6 +9,7 @@ use crate::device::{Device, Digest};
 use crate::envelope::{ChannelId, Envelope};
 use crate::error::Result;
 use crate::pq_ratchet::Cadence;
+use crate::pqxdh::Handshake;
 use crate::prekey::{KeyId, Prekey, PrekeySecret};
 
 #[pyclass(frozen, get_all, module = "pqmatrix._core")]
@@ -49,11 +50,23 @@ impl Keyring {
         py.detach(|| verified_prekeys.iter().map(|item| initiate(item).ok()).collect())
     }
 
-    fn accept(&self, py: Python, prekey: &[u8], message: &[u8], now: u64) -> Result<(Blob, Vec<u8>)> {
+    #[pyo3(signature = (prekey, message, now, verified_initiator = None))]
+    fn accept(
+        &self,
+        py: Python,
+        prekey: &[u8],
+        message: &[u8],
+        now: u64,
+        verified_initiator: Option<&[u8]>,
+    ) -> Result<(Blob, Vec<u8>)> {
         py.detach(|| {
-            let prekey: PrekeySecret = self.0.load(prekey)?;
-            let (channel, plaintext) =
-                Channel::accept(&self.0.identity, &prekey, &Envelope::decode(message)?, now)?;
+            let (prekey, message): (PrekeySecret, _) = (self.0.load(prekey)?, Envelope::decode(message)?);
+            let stranger = message
+                .handshake
+                .as_ref()
+                .filter(|first| Some(first.initiator.descriptor) != verified_initiator);
+            stranger.map(Handshake::verify_identity).transpose()?;
+            let (channel, plaintext) = Channel::accept(&self.0.identity, &prekey, &message, now)?;
             Ok((self.0.save(&channel)?, plaintext))
         })
     }

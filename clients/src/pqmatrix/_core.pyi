@@ -111,7 +111,11 @@ class Keyring:
     def initiate(
         self, verified_prekeys: Sequence[_OwnedPrekey], authenticated: bool, now: int
     ) -> list[tuple[bytes, _Blob] | None]: ...
-    def accept(self, prekey: _Blob, message: bytes, now: int) -> tuple[_Blob, bytes]: ...
+    def accept(
+        self, prekey: _Blob, message: bytes, now: int, verified_initiator: bytes | None = None
+    ) -> tuple[_Blob, bytes]:
+        """The initiator's self-signature is checked unless its descriptor is the one given."""
+
     def encrypt(
         self, messages: Sequence[tuple[_Blob, bytes]], now: int, ratchet_messages: int, ratchet_period: int
     ) -> list[tuple[_Blob, bytes] | None]: ...

@@ -126,7 +126,9 @@ class Channels(Part):
         prekey = self._prekeys.find(prekey_id)
         if prekey is None:
             return None
-        secret, plaintext = self._context.keyring.accept(prekey.secret, message, self._context.now())
+        listed = self._devices.where("ed25519 = ? AND descriptor = ? AND listing", initiator.ed25519, initiator.encoded)
+        verified = initiator.encoded if listed else None
+        secret, plaintext = self._context.keyring.accept(prekey.secret, message, self._context.now(), verified)
         device = self._devices.introduce(initiator)
         if info.signing_key:
             self._signers.add(device, info.signing_key)
