@@ -34,7 +34,7 @@ $(JS)/node_modules: $(JS)/package-lock.json
 
 test: setup $(JS)/node_modules .tools/liboqs
 	cargo test $(CARGO) --release --locked
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-kill: setup
 	$(BIN)/pytest -m kill

@@ -304,17 +304,17 @@ async def test_a_full_vault_loses_nothing(tmp_path):
             history = make_history(alice, 3)
             recovery_key = await alice.vault_create()
             resize = "UPDATE pqmatrix_vaults SET size = ?"
-            server.sql(resize, 2**20 - 50_000)
-            history += make_history(alice, 250)
+            server.sql(resize, 2**20 - 220_000)
+            history += make_history(alice, 650)
             with pytest.raises(VaultError, match="quota"):
                 await alice.vault_back_up()
             status = await alice.vault_status()
             assert (status.pending_keys, status.quota_bytes) == (150, 2**20)
-            assert await new.vault_restore(recovery_key) == 103
+            assert await new.vault_restore(recovery_key) == 503
 
             server.sql(resize, 0)
             await world.sync(await world.restart(alice))
-            assert await new.vault_restore(recovery_key) == 253
+            assert await new.vault_restore(recovery_key) == 653
             assert_reads(new, history)
 
 

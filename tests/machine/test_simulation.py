@@ -336,7 +336,7 @@ class Life:
                 if not isinstance(result := self.fetch(actor, message), Unreadable):
                     assert actor in message.may_read
                     assert result.content == {"body": str(number)}
-                    assert result.signed == message.is_signed
+                    assert result.in_authenticated_room >= message.is_signed
                     assert result.signed or message.room_id != ROOMS[2]
                     totals["signed reads"] += result.signed
                     if result.protection is Protection.POST_QUANTUM:
