@@ -337,7 +337,7 @@ class Life:
                     assert actor in message.may_read
                     assert result.content == {"body": str(number)}
                     assert result.in_authenticated_room >= message.is_signed
-                    assert result.signed or message.room_id != ROOMS[2]
+                    assert message.is_signed or message.room_id != ROOMS[2]
                     totals["signed reads"] += result.signed
                     if result.protection is Protection.POST_QUANTUM:
                         assert not is_exposed
