@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use vodozemac::{Curve25519PublicKey, Ed25519PublicKey, Ed25519Signature, base64_decode, base64_encode};
 
-use super::{Blob, Bytes, Keyring};
+use super::{Blob, Bytes, Keyring, in_batch};
 use crate::device::{Device, Digest};
 use crate::error::{Error, Result};
 use crate::prekey::{KeyId, Prekey, PrekeySecret};
@@ -83,7 +83,7 @@ pub(super) fn verify_prekeys(py: Python, prekeys: Vec<(Bytes, Bytes)>) -> Vec<Op
             Prekey::verify(encoded, &Device::decode(owner).ok()?).ok()?;
         Some(PrekeyInfo { encoded: encoded.to_vec(), id, kind: kind as u8, suite: suite.into(), created })
     };
-    py.detach(|| prekeys.iter().map(verify).collect())
+    in_batch(py, &prekeys, verify)
 }
 
 #[pyfunction]

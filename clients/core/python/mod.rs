@@ -11,6 +11,9 @@ mod rooms;
 mod signing;
 mod vault;
 
+use std::sync::LazyLock;
+use std::thread;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes as Bytes;
@@ -41,6 +44,32 @@ impl From<Error> for PyErr {
 }
 
 type Blob = Vec<u8>;
+
+/// Below this many items for each thread, starting one costs more than it saves.
+const ITEMS_PER_THREAD: usize = 25;
+
+/// Works through a batch without the GIL, on several cores if it is large.
+fn in_batch<T: Sync, R: Send>(
+    py: Python,
+    items: &[T],
+    work: impl Fn(&T) -> Option<R> + Sync,
+) -> Vec<Option<R>> {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let share = items.len().div_ceil(*CORES).max(ITEMS_PER_THREAD);
+    let mut results: Vec<_> = items.iter().map(|_| None).collect();
+    let fill = |(items, results): (&[T], &mut [Option<R>])| {
+        items.iter().zip(results).for_each(|(item, result)| *result = work(item));
+    };
+    py.detach(|| {
+        thread::scope(|scope| {
+            let mut parts = items.chunks(share).zip(results.chunks_mut(share));
+            let ours = parts.next();
+            parts.for_each(|part| drop(scope.spawn(|| fill(part))));
+            ours.into_iter().for_each(fill);
+        });
+    });
+    results
+}
 
 /// An encrypted vodozemac pickle and its key.
 type Pickle = (String, [u8; 32]);

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use super::devices::Descriptor;
-use super::{Blob, Bytes, Keyring};
+use super::{Blob, Bytes, Keyring, in_batch};
 use crate::channel::Channel;
 use crate::device::{Device, Digest};
 use crate::envelope::{ChannelId, Envelope};
@@ -47,7 +47,7 @@ impl Keyring {
             let channel = Channel::initiate(&self.0.identity, &owner, &prekey, authenticated, now)?;
             Ok((channel.id(), self.0.save(&channel)?))
         };
-        py.detach(|| verified_prekeys.iter().map(|item| initiate(item).ok()).collect())
+        in_batch(py, &verified_prekeys, |item| initiate(item).ok())
     }
 
     #[pyo3(signature = (prekey, message, now, verified_initiator = None))]
@@ -84,7 +84,7 @@ impl Keyring {
             let (channel, message) = self.0.load::<Channel>(channel)?.encrypt(plaintext, cadence, now)?;
             Ok((self.0.save(&channel)?, message))
         };
-        py.detach(|| messages.iter().map(|item| encrypt(item).ok()).collect())
+        in_batch(py, &messages, |item| encrypt(item).ok())
     }
 
     fn decrypt(&self, py: Python, channel: &[u8], message: &[u8], now: u64) -> Result<(Blob, Vec<u8>)> {

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use vodozemac::base64_encode;
 use vodozemac::megolm::{GroupSession, GroupSessionPickle, SessionConfig};
 
-use super::{Blob, Bytes, Keyring};
+use super::{Blob, Bytes, Keyring, in_batch};
 use crate::device::Device;
 use crate::epoch::{Epoch, EpochId, SealedKey, Wrap};
 use crate::error::Result;
@@ -74,7 +74,7 @@ impl Keyring {
         let wrap = |(owner, prekey): &(Bytes, Bytes)| {
             epoch.wrap(&Device::decode(owner)?, &Prekey::already_verified(prekey)?)
         };
-        Ok(py.detach(|| verified_prekeys.iter().map(|item| wrap(item).ok()).collect()))
+        Ok(in_batch(py, &verified_prekeys, |item| wrap(item).ok()))
     }
 
     fn unwrap(

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use super::devices::Descriptor;
-use super::{Bytes, Keyring};
+use super::{Bytes, Keyring, in_batch};
 use crate::device::Device;
 use crate::error::Result;
 use crate::signing::{Event, Signer, verify_attestation};
@@ -29,7 +29,7 @@ pub(super) fn verify_attestations(
         let (key, hashes) = verify_attestation(bytes, &Device::decode(owner).ok()?).ok()?;
         Some((key.to_vec(), hashes.to_vec()))
     };
-    py.detach(|| attestations.iter().map(verify).collect())
+    in_batch(py, &attestations, verify)
 }
 
 #[pyfunction]

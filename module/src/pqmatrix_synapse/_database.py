@@ -35,7 +35,7 @@ class Database:
     async def run(self, name: str, work: Callable[..., T], *arguments: object, caller: str = "") -> T:
         """Each caller runs one transaction at a time, so a flood of requests delays mostly its own."""
         await self.ready()
-        async with self._holding(self._callers.setdefault(caller, DeferredLock())), self._holding(self._connections):
+        async with self.holding(self._callers.setdefault(caller, DeferredLock())), self.holding(self._connections):
             return await self._interact(name, work, *arguments)
 
     async def ready(self) -> None:
@@ -46,7 +46,7 @@ class Database:
         """Listeners open before a migration ends, so everything waits here. A failure is tried again later."""
         if self._is_migrated:
             return True
-        async with self._holding(self._migrating):
+        async with self.holding(self._migrating):
             if not self._is_migrated and self._api.get_current_time_msec() >= self._retry_at:
                 try:
                     logger.info("The pqmatrix tables are at version %d", await self._interact("migrate", migrate))
@@ -57,7 +57,7 @@ class Database:
         return self._is_migrated
 
     @asynccontextmanager
-    async def _holding(self, lock: DeferredLock | DeferredSemaphore) -> AsyncIterator[None]:
+    async def holding(self, lock: DeferredLock | DeferredSemaphore) -> AsyncIterator[None]:
         turn: Deferred[Any] = lock.acquire()
         must_wait = not turn.called
         await make_deferred_yieldable(turn)

@@ -7,6 +7,7 @@ with Synapse's own copy of the device keys.
 import hashlib
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from synapse.module_api.errors import Codes, SynapseError
@@ -25,6 +26,7 @@ class Address(NamedTuple):
     device_id: str
 
 
+@lru_cache(maxsize=2048)
 def identity_of(key_json: str) -> bytes | None:
     """A hash of the keys in a post-quantum device's device keys."""
     device_keys = json.loads(key_json)
@@ -34,11 +36,15 @@ def identity_of(key_json: str) -> bytes | None:
     return hashlib.sha256(keys.encode()).digest()[:16]
 
 
+def check_distinct(addresses: list[tuple[str, str]]) -> None:
+    if len(set(addresses)) != len(addresses):
+        raise SynapseError(400, "A request may name each device only once", Codes.INVALID_PARAM)
+
+
 def find(txn: Transaction, addresses: Iterable[tuple[str, str]], *, lock: bool = False) -> dict[Address, int]:
     """The row ids of those devices that are live. Locking in id order keeps bulk requests from deadlocking."""
     wanted = list(addresses)
-    if len(set(wanted)) != len(wanted):
-        raise SynapseError(400, "A request may name each device only once", Codes.INVALID_PARAM)
+    check_distinct(wanted)
     if not wanted:
         return {}
     rows = txn.run(

@@ -4,6 +4,9 @@ Every upload carries a serial number, and one that is not above the device's las
 why a retry is harmless and a claimed key never comes back, with no record of claimed keys.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 from synapse.module_api.errors import Codes, SynapseError
 
 from . import _devices, _metrics
@@ -68,25 +71,36 @@ class Prekeys:
         return KeyCount(0, 0, None) if device is None else _count(txn, device)
 
     def claim(self, txn: Transaction, caller: Address, request: Claim) -> Keys:
+        _devices.check_distinct(request.devices)
+        return self.claim_together(txn, [(caller, request)])[0]
+
+    def claim_together(self, txn: Transaction, claims: Sequence[tuple[Address, Claim]]) -> list[Keys]:
         """Give out each device's oldest one-time key. With none left, or past a rate limit, its rotating key."""
         # Waiting for the lock, where SKIP LOCKED would not, is what keeps the rotating key a last resort.
-        devices = _devices.find(txn, request.devices, lock=True)
-        allowed = [device for device in devices.values() if self._may_claim(txn.now, caller, device)]
-        keys = dict(
-            txn.run(
-                f"""UPDATE pqmatrix_one_time_keys SET remaining = remaining - 1 WHERE (device, serial) IN (
-                    SELECT device, MIN(serial) FROM pqmatrix_one_time_keys
-                    WHERE device IN {marks(allowed)} GROUP BY device
-                ) RETURNING device, substr(keys, remaining * key_size + 1, key_size)""",
-                *allowed,
-            )
-        )
-        txn.run(f"DELETE FROM pqmatrix_one_time_keys WHERE device IN {marks(allowed)} AND remaining = 0", *allowed)
-        _metrics.claims.labels("one_time").inc(len(keys))
-        _metrics.claims.labels("last_resort").inc(len(allowed) - len(keys))
-        _metrics.claims.labels("rate_limited").inc(len(devices) - len(allowed))
-        keys |= _rotating_keys(txn, [device for device in devices.values() if device not in keys])
-        return Keys([keys.get(devices.get(Address(*address))) for address in request.devices])
+        devices = _devices.find(txn, {address for _, claim in claims for address in claim.devices}, lock=True)
+        wanted = [[devices.get(Address(*address)) for address in claim.devices] for _, claim in claims]
+        # A statement takes one key of each device, so a device that is wanted twice needs a second.
+        allowed: defaultdict[int, list[int]] = defaultdict(list)
+        for position, (caller, _) in enumerate(claims):
+            for device in wanted[position]:
+                if device and self._may_claim(txn.now, caller, device):
+                    allowed[device].append(position)
+        keys: dict[tuple[int, int], bytes] = {}
+        for turn in range(max(map(len, allowed.values()), default=0)):
+            taken = _take_keys(txn, [device for device, claimants in allowed.items() if len(claimants) > turn])
+            keys |= {(allowed[device][turn], device): key for device, key in taken.items()}
+        left = [d for position, row in enumerate(wanted) for d in row if d and (position, d) not in keys]
+        starved = sum(map(len, allowed.values())) - len(keys)
+        for outcome, count in (
+            ("one_time", len(keys)),
+            ("last_resort", starved),
+            ("rate_limited", len(left) - starved),
+        ):
+            _metrics.claims.labels(outcome).inc(count)
+        rotating = _rotating_keys(txn, left)
+        return [
+            Keys([keys.get((position, d or 0)) or rotating.get(d) for d in row]) for position, row in enumerate(wanted)
+        ]
 
     def rotating(self, txn: Transaction, _: Address, request: RotatingQuery) -> Keys:
         devices = _devices.find(txn, [entry[:2] for entry in request.devices])
@@ -100,6 +114,18 @@ class Prekeys:
         return self._claims.take(
             now, {(caller.user_id, device): per_pair, device: config.max_claims_per_hour_per_target}
         )
+
+
+def _take_keys(txn: Transaction, devices: list[int]) -> dict[int, bytes]:
+    rows = txn.run(
+        f"""UPDATE pqmatrix_one_time_keys SET remaining = remaining - 1 WHERE (device, serial) IN (
+            SELECT device, MIN(serial) FROM pqmatrix_one_time_keys WHERE device IN {marks(devices)} GROUP BY device
+        ) RETURNING device, substr(keys, remaining * key_size + 1, key_size), remaining""",
+        *devices,
+    )
+    if emptied := [device for device, _, remaining in rows if not remaining]:
+        txn.run(f"DELETE FROM pqmatrix_one_time_keys WHERE device IN {marks(emptied)} AND remaining = 0", *emptied)
+    return {device: key for device, key, _ in rows}
 
 
 def _rotating_keys(txn: Transaction, devices: list[int]) -> dict[int | None, bytes | None]:

@@ -7,10 +7,13 @@ from synapse.http.server import finish_request, set_cors_headers
 from synapse.module_api import DirectServeJsonResource, ModuleApi, SynapseRequest
 from synapse.module_api.errors import Codes, SynapseError
 
+from ._claim_queue import SMALL_CLAIM, ClaimQueue
 from ._config import Config
 from ._database import Database
 from ._devices import Address
 from ._federation import Federation
+from ._messages import Claim
+from ._prekeys import Prekeys
 from ._routes import Route, capabilities, make_routes
 
 
@@ -35,7 +38,9 @@ class KeyResource(DirectServeJsonResource):
         self._database = database
         self._federation = federation
         self._capabilities = capabilities(config, federation=federation is not None)
-        self._routes = make_routes(config)
+        prekeys = Prekeys(config)
+        self._routes = make_routes(config, prekeys)
+        self._claims = ClaimQueue(database, prekeys)
 
     async def _async_render(self, request: SynapseRequest) -> tuple[int, Any]:
         method, path = target_of(request)
@@ -67,7 +72,11 @@ class KeyResource(DirectServeJsonResource):
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise SynapseError(400, f"Bad MessagePack body: {error}", Codes.BAD_JSON) from error
         caller = Address(requester.user.to_string(), requester.device_id)
-        answer: Any = await self._database.run(name, route.handler, caller, body, caller=caller.user_id)
+        answer: Any
+        if isinstance(body, Claim) and len(body.devices) <= SMALL_CLAIM:
+            answer = await self._claims.claim(caller, body)
+        else:
+            answer = await self._database.run(name, route.handler, caller, body, caller=caller.user_id)
         if self._federation and route.federates:
             await self._federation.complete(caller, endpoint, body, answer)
         return answer  # type: ignore[no-any-return]

@@ -29,8 +29,8 @@ def capabilities(config: Config, *, federation: bool) -> dict[str, Any]:
     return {"versions": [1], "features": features, "max_keys_per_device": config.max_keys_per_device}
 
 
-def make_routes(config: Config) -> dict[str, Route]:
-    prekeys, ciphertexts, vaults = Prekeys(config), Ciphertexts(config), Vaults(config)
+def make_routes(config: Config, prekeys: Prekeys | None = None) -> dict[str, Route]:
+    prekeys, ciphertexts, vaults = prekeys or Prekeys(config), Ciphertexts(config), Vaults(config)
     return {
         "keys/upload": Route("POST", _messages.KeyUpload, prekeys.upload),
         "keys/count": Route("GET", _messages.Empty, prekeys.count),

@@ -27,7 +27,7 @@ class Transaction:
         # Synapse refuses `bytes` on PostgreSQL, which in turn answers with `memoryview`.
         self.cursor.execute(sql, [bytearray(p) if isinstance(p, bytes) else p for p in parameters])
         rows = self.cursor.fetchall() if self.cursor.description else []
-        return [tuple(bytes(v) if isinstance(v, memoryview) else v for v in row) for row in rows]
+        return [tuple([bytes(v) if type(v) is memoryview else v for v in row]) for row in rows]
 
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         if rows:

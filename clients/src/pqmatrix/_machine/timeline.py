@@ -165,7 +165,8 @@ class Timeline(Part):
         if key.signer is not None and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
         # By the signature, not the index: a sender restored from a backup reuses indices in good faith.
-        ciphertext = _short_hash(b"%d " % key.id + decode_base64(event.content.ciphertext)[-64:])
+        # The key comes first, so that a session's rows share pages.
+        ciphertext = key.id.to_bytes(5) + _short_hash(decode_base64(event.content.ciphertext)[-64:])
         event_hash = _short_hash(event.event_id.encode())
         # What we read before the room became authenticated stays readable, and nothing is added to it.
         is_closed = session.authenticated and key.signer is None

@@ -1,7 +1,6 @@
 """Names and shapes on the wire. `docs/protocol.md` specifies them."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import Annotated, Any, TypeVar
@@ -39,7 +38,7 @@ Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 def parse(value: object, shape: type[T]) -> T:
     """Check parsed JSON against a shape. Going through text also refuses lone surrogates, as SQLite would."""
-    return msgspec.json.decode(json.dumps(value), type=shape)
+    return msgspec.json.decode(msgspec.json.encode(value), type=shape)
 
 
 def is_name(value: object, shape: Any = Name) -> bool:

@@ -1,6 +1,7 @@
 """Runs the machine's flows over a nio client's HTTP session."""
 
 import asyncio
+import time
 from typing import TypeVar
 
 import aiohttp
@@ -11,6 +12,7 @@ from .._machine.http import PAUSE, Flow, Request, RequestFailed, Response
 from .._machine.machine import Machine
 
 T = TypeVar("T")
+_BUSY_SECONDS = 0.008
 
 
 class Driver:
@@ -20,6 +22,7 @@ class Driver:
         machine.context.takes_pauses = True
         self._lock = asyncio.Lock()
         self._is_upkeep_owed = False
+        self._resumed = 0.0
 
     async def run(self, flow: Flow[T]) -> T:
         async with self._lock:
@@ -27,6 +30,7 @@ class Driver:
 
     async def run_beside(self, flow: Flow[T]) -> T:
         """For a flow that may overlap with another."""
+        self._resumed = time.monotonic()
         try:
             request = next(flow)
             while True:
@@ -50,7 +54,7 @@ class Driver:
     async def _perform(self, request: Request) -> Response:
         """Repeats a request as nio would, by the client's `max_timeouts` and `max_limit_exceeded`."""
         if request is PAUSE:
-            await asyncio.sleep(0)
+            await self._pause()
             return Response(200)
         config, timeouts, rate_limits = self._client.config, 0, 0
         while True:
@@ -64,6 +68,12 @@ class Driver:
             else:
                 return response
 
+    async def _pause(self) -> None:
+        """A real sleep, since a woken task needs several turns of the loop. Short work is spared it."""
+        if time.monotonic() - self._resumed > _BUSY_SECONDS:
+            await asyncio.sleep(0.001)
+            self._resumed = time.monotonic()
+
     async def _send(self, request: Request) -> Response:
         headers = {
             "Content-Type": request.content_type,
@@ -72,7 +82,9 @@ class Driver:
         }
         try:
             async with await self._client.send(request.method, request.path, request.body, headers) as response:
-                return Response(response.status, await response.read())
+                body = await response.read()
+                self._resumed = time.monotonic()
+                return Response(response.status, body)
         except (aiohttp.ClientError, TimeoutError) as error:
             logger.warning("%s %s got no answer: %s", request.method, request.path, type(error).__name__)
             return Response(0)

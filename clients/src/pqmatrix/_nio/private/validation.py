@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import fastjsonschema
@@ -13,7 +14,7 @@ from nio.schemas import Checker, Schemas, validate_json
 _is_on = ContextVar("pqmatrix_quick_validation", default=False)
 # Only nio fills in a default inside a default. It never reads those of a sync.
 _SCHEMAS = {id(s) for s in vars(Schemas).values()} - {id(Schemas.room_power_levels), id(Schemas.delete_devices)}
-_FORMATS = {name: lambda value, name=name: Checker.conforms(value, name) for name in Checker.checkers}
+_FORMATS = {name: partial(Checker.conforms, format=name) for name in Checker.checkers}
 _compiled: dict[int, Callable[[Any], Any]] = {}
 
 
