@@ -1,0 +1,51 @@
+"""Fills the page's template."""
+
+from pathlib import Path
+
+import jinja2
+
+from ..results import Results
+from . import breakdown, findings, projection, tables, units, workload
+
+_DAILY, _ONCE = "Steady state: each active user, each day", "Onboarding: each active user, once"
+
+
+def write_report(runs: list[Results], path: Path) -> None:
+    """Writes one page that needs no network and no script. Its measured figures are the largest run's."""
+    # matplotlib takes a second to import, which no other command should pay.
+    from . import plots
+
+    runs = projection.by_size(runs)
+    run = runs[-1]
+    arms = projection.arms_of(run)
+    wire = {_DAILY: breakdown.wire(run, steady=True), _ONCE: breakdown.wire(run, steady=False)}
+    disk = {_DAILY: breakdown.disk(run, steady=True), _ONCE: breakdown.disk(run, steady=False)}
+    trends = []
+    if projection.smaller_runs(runs):
+        trends = [
+            plots.trend(runs, lambda cost: cost.daily_wire, "Traffic for each active user, each day"),
+            plots.trend(runs, lambda cost: cost.daily_disk, "Disk growth for each active user, each day"),
+        ]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=units.number, size=units.size, percent=units.percent)
+    page = environment.get_template("page.html").render(
+        runs=runs,
+        run=run,
+        arms=arms,
+        findings=findings,
+        tables=tables,
+        workload=workload,
+        populations=sorted({run.provisioned_users, *projection.PROJECTED_USERS}),
+        wire_table=tables.parts(wire, arms),
+        disk_table=tables.parts(disk, arms),
+        wire_plots=[plots.bars(parts, title) for title, parts in wire.items()],
+        disk_plots=[plots.bars(parts, title) for title, parts in disk.items()],
+        trends=trends,
+    )
+    path.write_text(page, encoding="utf-8")
