@@ -44,8 +44,8 @@ def write_report(runs: list[Results], path: Path) -> None:
         populations=sorted({run.provisioned_users, *projection.PROJECTED_USERS}),
         wire_table=tables.parts(wire, arms),
         disk_table=tables.parts(disk, arms),
-        wire_plots=[plots.bars(parts, title) for title, parts in wire.items()],
-        disk_plots=[plots.bars(parts, title) for title, parts in disk.items()],
+        wire_plots=[plots.bars(parts, f"Traffic. {title}") for title, parts in wire.items()],
+        disk_plots=[plots.bars(parts, f"Disk. {title}") for title, parts in disk.items()],
         trends=trends,
     )
     path.write_text(page, encoding="utf-8")
