@@ -20,7 +20,7 @@ def scope(run: Results) -> str:
 
 
 def headline(run: Results) -> str:
-    arm = PQ_MODULE if PQ_MODULE in run.arms else projection.arms_of(run)[-1]
+    arm = _main_arm(run)
     cost = projection.fit([run], arm)
     sentence = (
         f"With {arm}, an active user costs {units.size(cost.daily_wire)} of traffic and "
@@ -31,6 +31,15 @@ def headline(run: Results) -> str:
     if arm != CLASSICAL and wire and disk:
         sentence += f" That is {wire} the traffic and {disk} the disk growth of classical encryption."
     return sentence
+
+
+def at_scale(runs: Sequence[Results]) -> str:
+    arm, users = _main_arm(runs[-1]), projection.PROJECTED_USERS[-1]
+    cost = projection.fit(runs, arm).for_users(users)
+    return (
+        f"{users:,} active users with {arm} would cost {units.size(cost.daily_wire)} of traffic a day, and "
+        f"{units.size(cost.disk_after(365))} of disk after a year."
+    )
 
 
 def failures(runs: Sequence[Results]) -> list[str]:
@@ -103,3 +112,7 @@ def model_check(runs: Sequence[Results]) -> str:
     if runs[-1].active_users <= max(run.active_users for run in projection.smaller_runs(runs)):
         sentence += " The largest run adds only dormant users, so this says nothing about more active ones."
     return sentence
+
+
+def _main_arm(run: Results) -> str:
+    return PQ_MODULE if PQ_MODULE in run.arms else projection.arms_of(run)[-1]

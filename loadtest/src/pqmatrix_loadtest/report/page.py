@@ -7,8 +7,6 @@ import jinja2
 from ..results import Results
 from . import breakdown, findings, projection, tables, units, workload
 
-_DAILY, _ONCE = "Steady state: each active user, each day", "Onboarding: each active user, once"
-
 
 def write_report(runs: list[Results], path: Path) -> None:
     """Writes one page that needs no network and no script. Its measured figures are the largest run's."""
@@ -18,13 +16,19 @@ def write_report(runs: list[Results], path: Path) -> None:
     runs = projection.by_size(runs)
     run = runs[-1]
     arms = projection.arms_of(run)
-    wire = {_DAILY: breakdown.wire(run, steady=True), _ONCE: breakdown.wire(run, steady=False)}
-    disk = {_DAILY: breakdown.disk(run, steady=True), _ONCE: breakdown.disk(run, steady=False)}
+    wire = {
+        "Steady state: traffic of a user a day": breakdown.wire(run, steady=True),
+        "Onboarding: traffic of a user": breakdown.wire(run, steady=False),
+    }
+    disk = {
+        "Steady state: disk of a user a day": breakdown.disk(run, steady=True),
+        "Onboarding: disk of a user": breakdown.disk(run, steady=False),
+    }
     trends = []
     if projection.smaller_runs(runs):
         trends = [
-            plots.trend(runs, lambda cost: cost.daily_wire, "Traffic for each active user, each day"),
-            plots.trend(runs, lambda cost: cost.daily_disk, "Disk growth for each active user, each day"),
+            plots.trend(runs, lambda cost: cost.daily_wire, "Traffic of an active user a day"),
+            plots.trend(runs, lambda cost: cost.daily_disk, "Disk growth of an active user a day"),
         ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -44,8 +48,8 @@ def write_report(runs: list[Results], path: Path) -> None:
         populations=sorted({run.provisioned_users, *projection.PROJECTED_USERS}),
         wire_table=tables.parts(wire, arms),
         disk_table=tables.parts(disk, arms),
-        wire_plots=[plots.bars(parts, f"Traffic. {title}") for title, parts in wire.items()],
-        disk_plots=[plots.bars(parts, f"Disk. {title}") for title, parts in disk.items()],
+        wire_plots=[plots.bars(parts, title) for title, parts in wire.items()],
+        disk_plots=[plots.bars(parts, title) for title, parts in disk.items()],
         trends=trends,
     )
     path.write_text(page, encoding="utf-8")

@@ -87,7 +87,10 @@ def service(run: Results) -> Table:
 def across_runs(runs: Sequence[Results]) -> Table:
     arms = arms_of(runs[-1])
     costs = [
-        (f"{run.provisioned_users:,} users, {run.active_users:,} active", {a: projection.fit([run], a) for a in arms})
+        (
+            f"{run.provisioned_users:,} users, {run.active_users:,}\xa0active",
+            {a: projection.fit([run], a) for a in arms},
+        )
         for run in runs
     ]
     groups = [
