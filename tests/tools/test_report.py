@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 from msgspec.structs import replace
 
-from pqmatrix_loadtest.report import breakdown, projection, summary, units, write_report
+from pqmatrix_loadtest.report import breakdown, projection, summary, units, workload, write_report
 from pqmatrix_loadtest.results import ARMS, CLASSICAL, PQ_MODULE, PQ_STOCK, Arm, Host, Latency, Phase, Results
 
 FACTORS = {CLASSICAL: 1, PQ_STOCK: 2, PQ_MODULE: 1.05}
@@ -58,7 +58,7 @@ def results(users=100, active=10, *, cost=1, arms=ARMS, days=10, purpose="syncin
         host=Host(cpu="Test CPU", cores=2, memory_bytes=8 * 10**9, system="Linux", python="3.11", synapse="1.163"),
         database="PostgreSQL 15.4",
         kem="ML-KEM-1024",
-        workload={"devices": {"silent": 0.1}},
+        workload={"community_size": 12},
         sampled_share=0.1,
         provisioned_users=users,
         provisioned_devices=users + active,
@@ -133,7 +133,7 @@ def test_the_check_learns_nothing_from_the_largest_run_or_its_repeat():
         ([results(), results(1000, 20, cost=1.25)], "does not stay flat"),
         ([results(), results(1000, 20, cost=1.25)], "rough guide"),
         ([results(), results(1000)], "adds only dormant users"),
-        ([results(database="SQLite", workload={}), results(1000)], "more than size (database, devices.silent)"),
+        ([results(database="SQLite", workload={}), results(1000)], "more than size (database, community_size)"),
         ([with_arm(results(), PQ_STOCK, failed_requests=2)], "FAILED REQUESTS: 2 (pq-stock, 100 users)"),
         ([with_arm(results(), PQ_STOCK, decrypted=0)], "NOTHING WAS DECRYPTED"),
     ],
@@ -154,6 +154,19 @@ def test_nothing_to_report_is_refused(runs):
 )
 def test_sizes(size, text):
     assert units.size(size) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "source"),
+    [
+        ("sent_per_user_day", 38.0, workload.STUDY),
+        ("sent_per_user_day", 50, "assumption"),
+        ("offline_share", 0.2, "assumption"),
+        ("seed", 1, "method"),
+    ],
+)
+def test_only_the_studys_own_figures_are_credited_to_it(name, value, source):
+    assert workload.source(name, value) == source
 
 
 def test_small_tables_are_summed_and_not_lost():

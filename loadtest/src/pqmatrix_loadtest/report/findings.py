@@ -66,8 +66,6 @@ def all_read(runs: Sequence[Results]) -> str:
 def mismatch(runs: Sequence[Results]) -> str:
     """Empty if the runs differ only in size."""
     differing = differing_settings(runs)
-    if len({run.kem for run in runs}) > 1:
-        differing.insert(0, "KEM")
     if len({run.database for run in runs}) > 1:
         differing.insert(0, "database")
     if not differing:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup, escape
 
 from ..results import Results
 from . import breakdown, findings, projection, tables, units, workload
@@ -37,7 +38,7 @@ def write_report(runs: list[Results], path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=units.number, size=units.size, percent=units.percent)
+    environment.filters.update(number=units.number, size=units.size, percent=units.percent, breakable=_breakable)
     page = environment.get_template("page.html").render(
         runs=runs,
         run=run,
@@ -53,3 +54,8 @@ def write_report(runs: list[Results], path: Path) -> None:
         trends=trends,
     )
     path.write_text(page, encoding="utf-8")
+
+
+def _breakable(name: str) -> Markup:
+    """On a phone, a long name wraps at its underscores."""
+    return escape(name).replace("_", Markup("_<wbr>"))
