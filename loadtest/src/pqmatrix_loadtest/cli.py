@@ -8,23 +8,20 @@ import sys
 from .bench.command import add_arguments, run_bench
 from .bench.measure import BenchError
 from .demo import DemoError, run_demo
+from .load import commands as load
+from .load.arm import LOCUSTFILE
+from .load.workload import DEFAULT_FILE, LoadError
 from .processes import ServerError
-from .run import run_load
-
-
-def _positive(text: str) -> int:
-    if (number := int(text)) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return number
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Try pqmatrix on a throwaway Synapse that listens on loopback.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="three clients talk; shows labels, what the server stored, and the bytes")
-    run = commands.add_parser("run", help="a locust run whose users do the real cryptography")
-    run.add_argument("--users", type=_positive, default=20, help="default: %(default)s")
-    run.add_argument("--messages", type=_positive, default=20, help="for each user; default: %(default)s")
+    load.add_run_arguments(commands.add_parser("run", help="what users cost a server, classical and post-quantum"))
+    load.add_report_arguments(commands.add_parser("report", help="one report from several runs, with projections"))
+    commands.add_parser("workload", help="print the default workload file")
+    commands.add_parser("locustfile", help="print the path of the file for `locust -f`")
     add_arguments(
         commands.add_parser("bench", help="times and sizes beside their classical baselines; needs no server")
     )
@@ -36,9 +33,15 @@ def main() -> None:
             asyncio.run(run_demo())
         elif arguments.command == "bench":
             run_bench(arguments)
+        elif arguments.command == "run":
+            load.run(arguments)
+        elif arguments.command == "report":
+            load.report(arguments)
+        elif arguments.command == "workload":
+            print(DEFAULT_FILE.read_text(), end="")
         else:
-            sys.exit(run_load(arguments.users, arguments.messages))
-    except (BenchError, DemoError, ServerError) as error:
+            print(LOCUSTFILE)
+    except (BenchError, DemoError, LoadError, OSError, ServerError) as error:
         sys.exit(f"pqmatrix-loadtest: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

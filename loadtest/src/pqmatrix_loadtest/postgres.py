@@ -23,11 +23,12 @@ def find_postgres() -> Path | None:
 
 
 class Postgres:
-    def __init__(self) -> None:
+    def __init__(self, *, fsync: bool = True) -> None:
         programs = find_postgres()
         if programs is None:
             raise ServerError("PostgreSQL is not installed: initdb was not found")
         self._programs = programs
+        self._fsync = fsync
         self._port = free_port()
         self._password = secrets.token_hex(16)
         # PostgreSQL refuses to run as root.
@@ -73,6 +74,7 @@ class Postgres:
 
     def start(self) -> None:
         command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self._port, "-k", "", "-N", 200]
+        command += [] if self._fsync else ["-F"]
         self.process = Process("PostgreSQL", command, self._folder / "log", cwd=self._folder, user=self._user)
         self.process.wait_until(self._is_up)
 

@@ -4,8 +4,11 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import psutil  # type: ignore[import-untyped]
 
 _START_TIMEOUT = 120
 
@@ -36,6 +39,15 @@ class Process:
                 self.kill()
                 raise ServerError(f"{self._name} did not start:\n{self._log.read_text(errors='replace')[-3000:]}")
             time.sleep(0.1)
+
+    def cpu_seconds(self) -> float:
+        """With its children, living or dead."""
+        parent, total = psutil.Process(self.child.pid), 0.0
+        for process in (parent, *parent.children()):
+            with suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+        return total
 
     def stop(self, signal: int | None = None) -> None:
         if signal is None:

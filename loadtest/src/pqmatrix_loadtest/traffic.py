@@ -11,7 +11,7 @@ _PURPOSES = {
     "sending room keys": r"/sendToDevice/|/ciphertexts/upload",
     "fetching ciphertexts": r"/ciphertexts/|/rosters/",
     "sending messages": r"/send/",
-    "syncing": r"/sync",
+    "syncing": r"/sync|/messages|/filter",
 }
 
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pqmatrix import Settings, Unreadable
+from pqmatrix import Settings
 from pqmatrix._machine.http import Flow, Request, Response
 from pqmatrix._machine.machine import Machine
 
+from ..driving import encrypted_events, read_events, run_flow
 from .fake_server import FakeServer, Json
 
 T = TypeVar("T")
@@ -35,13 +36,7 @@ class Driver:
         return self.server.sync(self.address, since)
 
     def run(self, flow: Flow[T]) -> T:
-        try:
-            request = next(flow)
-            while True:
-                request = flow.send(self.exchange(request))
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
+        return run_flow(flow, self.exchange)
 
     def apply_sync(self, since: str | None) -> Json:
         body = self.fetch_sync(since)
@@ -50,23 +45,8 @@ class Driver:
 
     def receive(self) -> dict[str, Any]:
         """Sync once. Returns what could be read, by event id."""
-        machine = self.machine
-        body = self.apply_sync(machine.store.get("sync_token"))
-        self.run(machine.fetch_ciphertexts())
-        events = {(room_id, event["event_id"]): event for room_id, event in machine.timeline.late_events()}
-        for room_id, room in body["rooms"]["join"].items():
-            events |= {
-                (room_id, e["event_id"]): e for e in room["timeline"]["events"] if e["type"] == "m.room.encrypted"
-            }
-        read = {}
-        # The application's record of what it read is taken to commit with the sync token.
-        with machine.store.transaction():
-            for (room_id, event_id), event in events.items():
-                if not isinstance(result := machine.timeline.decrypt(room_id, event, wait=True), Unreadable):
-                    machine.timeline.forget(room_id, event_id)
-                    read[event_id] = result
-            machine.finish_sync(body["next_batch"])
-        return read
+        body = self.apply_sync(self.machine.store.get("sync_token"))
+        return self.run(read_events(self.machine, encrypted_events(body), body["next_batch"]))
 
     def sync(self) -> None:
         self.receive()

@@ -1,0 +1,62 @@
+"""One face for the stock client and the pqmatrix machine."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from pqmatrix import Protection, Settings
+from pqmatrix._machine.http import Flow
+from pqmatrix._machine.machine import Machine
+
+from ..driving import Json, read_events
+from ..stock_client import StockClient
+from .accounts import Account
+
+Events = list[tuple[str, Json]]
+
+
+class Client(Protocol):
+    def receive(self, sync: Json, since: str | None, events: Events) -> Flow[dict[str, Json]]:
+        """The content of each event that was read with this client's full protection, by event id."""
+
+    def upkeep(self, sync: Json) -> Flow[None]: ...
+    def encrypt(self, room_id: str, content: Json) -> Flow[Json]: ...
+    def close(self) -> None: ...
+
+
+class Classical:
+    def __init__(self, account: Account, clock: Callable[[], float]) -> None:
+        self._client = StockClient(account.user_id, account.device_id, None, clock)
+
+    def receive(self, sync: Json, since: str | None, events: Events) -> Flow[dict[str, Json]]:
+        yield from ()
+        self._client.apply(sync)
+        return self._client.read(events)
+
+    def upkeep(self, sync: Json) -> Flow[None]:
+        return self._client.refill(sync)
+
+    def encrypt(self, room_id: str, content: Json) -> Flow[Json]:
+        return self._client.encrypt(room_id, content)
+
+    def close(self) -> None:
+        self._client.store.close()
+
+
+class PostQuantum:
+    def __init__(self, account: Account, clock: Callable[[], float], settings: Settings) -> None:
+        self._machine = Machine.open(None, account.user_id, account.device_id, "", settings, clock=clock)
+
+    def receive(self, sync: Json, since: str | None, events: Events) -> Flow[dict[str, Json]]:
+        self._machine.sync.apply(sync, since, is_filtered=False)
+        read = yield from read_events(self._machine, events, sync["next_batch"])
+        return {name: event.content for name, event in read.items() if event.protection is Protection.POST_QUANTUM}
+
+    def upkeep(self, sync: Json) -> Flow[None]:
+        return self._machine.upkeep()
+
+    def encrypt(self, room_id: str, content: Json) -> Flow[Json]:
+        _, encrypted = yield from self._machine.encrypt(room_id, "m.room.message", content, ignore_unverified=True)
+        return encrypted
+
+    def close(self) -> None:
+        self._machine.store.close()

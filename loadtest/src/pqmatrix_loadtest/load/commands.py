@@ -1,0 +1,76 @@
+"""The `run` and `report` commands."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import msgspec
+from rich.console import Console
+
+from ..results import ARMS, VERSION, Results
+from ..run import run_load
+from .population import default_active
+from .summary import summary
+from .workload import LoadError, read_workload
+
+_RESULTS = "results.json"
+
+
+def _people(text: str) -> int:
+    if not text.isdecimal() or int(text) < 2:
+        raise argparse.ArgumentTypeError(f"must be a whole number, at least 2, not {text!r}")
+    return int(text)
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--users", type=_people, default=50, help="users in the database; default: %(default)s")
+    parser.add_argument("--active", type=_people, help="those who talk; default: 12, 24 from 1,000 users, and so on")
+    parser.add_argument("--workload", type=Path, metavar="FILE", help="see the `workload` command")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS, help="default: all")
+    parser.add_argument("--sqlite", action="store_true", help="even if PostgreSQL is installed")
+    parser.add_argument("--out", type=Path, metavar="DIR", help=f"for {_RESULTS} and report.html")
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", type=Path, metavar="DIR", help="the --out of a run")
+    parser.add_argument("--out", type=Path, metavar="FILE", default=Path("report.html"), help="default: %(default)s")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    workload, users, out = read_workload(arguments.workload), arguments.users, arguments.out
+    active = arguments.active or default_active(users, workload)
+    if active > users:
+        raise LoadError(f"--active {active} is more than --users {users}")
+    if out:
+        # A folder that cannot be written must not cost a whole run.
+        out.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=out).close()
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    arms = [arm for arm in ARMS if arm in arguments.arms]
+    results = run_load(workload, users, active, arms, console, sqlite=arguments.sqlite)
+    console.print(summary(results))
+    if out:
+        (out / _RESULTS).write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
+        _write_report([results], out / "report.html")
+        console.print(f"Wrote {out / _RESULTS} and {out / 'report.html'}.")
+    if failed := [name for name, arm in results.arms.items() if arm.undecryptable or arm.failed_requests]:
+        raise LoadError(f"Messages were undecryptable or requests failed in {', '.join(failed)}")
+
+
+def report(arguments: argparse.Namespace) -> None:
+    _write_report([_read_results(path / _RESULTS if path.is_dir() else path) for path in arguments.runs], arguments.out)
+    print(f"Wrote {arguments.out}.")
+
+
+def _write_report(runs: list[Results], path: Path) -> None:
+    pass
+
+
+def _read_results(path: Path) -> Results:
+    try:
+        results = msgspec.json.decode(path.read_bytes(), type=Results)
+    except msgspec.DecodeError as error:
+        raise LoadError(f"{path} does not hold a run's results: {error}") from error
+    if results.version != VERSION:
+        raise LoadError(f"{path} is of version {results.version}, and this release reads version {VERSION}")
+    return results

@@ -1,0 +1,80 @@
+"""A client's Matrix requests: syncing, rooms and sending."""
+
+import secrets
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from pqmatrix._machine.http import Flow, Request, Response, call, client_path
+from pqmatrix._machine.wire import MEGOLM
+
+from ..driving import Json, encrypted_events, rooms_of, run_flow
+from .clients import Client, Events
+
+T = TypeVar("T")
+# Synapse's limit for a timeline, and for the to-device events in one sync.
+_PAGE = 100
+_STATE = {"m.room.encryption": {"algorithm": MEGOLM}, "m.room.history_visibility": {"history_visibility": "joined"}}
+
+
+class Device:
+    def __init__(self, user_id: str, client: Client, exchange: Callable[[Request], Response]) -> None:
+        self.client = client
+        self._user_id = user_id
+        self._exchange = exchange
+        self._since: str | None = None
+        self._filter: str | None = None
+        self._last_sync: Json = {}
+
+    def sync(self) -> dict[str, Json]:
+        """Catch up. Returns what could be read, by event id."""
+        if self._filter is None:
+            wanted = {"room": {"timeline": {"limit": _PAGE}}, "presence": {"types": []}}
+            self._filter = self._call("POST", client_path("user", self._user_id, "filter"), wanted)["filter_id"]
+        read: dict[str, Json] = {}
+        while True:
+            query = {"filter": self._filter} | ({"since": self._since} if self._since else {})
+            sync = self._last_sync = self._call("GET", f"{client_path('sync')}?{urlencode(query)}")
+            events = [*self._gaps(sync), *encrypted_events(sync)] if self._since else []
+            read |= self._run(self.client.receive(sync, self._since, events))
+            self._since = sync["next_batch"]
+            if len(sync.get("to_device", {}).get("events", ())) < _PAGE:
+                return read
+
+    def upkeep(self) -> None:
+        self._run(self.client.upkeep(self._last_sync))
+
+    def create_room(self) -> str:
+        state = [{"type": kind, "content": content} for kind, content in _STATE.items()]
+        body = {"preset": "public_chat", "initial_state": state, "creation_content": {"m.federate": False}}
+        return str(self._call("POST", client_path("createRoom"), body)["room_id"])
+
+    def set_membership(self, room_id: str, *, joins: bool) -> None:
+        self._call("POST", client_path("rooms", room_id, "join" if joins else "leave"), {})
+
+    def encrypt(self, room_id: str, content: Json) -> Json:
+        return self._run(self.client.encrypt(room_id, content))
+
+    def send(self, room_id: str, encrypted: Json) -> str:
+        path = client_path("rooms", room_id, "send", "m.room.encrypted", secrets.token_hex(8))
+        return str(self._call("PUT", path, encrypted)["event_id"])
+
+    def _gaps(self, sync: Json) -> Events:
+        events: Events = []
+        only_messages = msgspec.json.encode({"types": ["m.room.encrypted"]})
+        for room_id, room in rooms_of(sync):
+            start = room["timeline"].get("limited") and room["timeline"]["prev_batch"]
+            while start:
+                query = {"dir": "b", "from": start, "to": self._since, "limit": _PAGE, "filter": only_messages}
+                page = self._call("GET", f"{client_path('rooms', room_id, 'messages')}?{urlencode(query)}")
+                events += [(room_id, event) for event in page["chunk"]]
+                start = page.get("end")
+        return events
+
+    def _call(self, method: str, path: str, body: Json | None = None) -> Json:
+        return self._run(call(method, path, body, Json))
+
+    def _run(self, flow: Flow[T]) -> T:
+        return run_flow(flow, self._exchange)

@@ -1,0 +1,57 @@
+"""Counts one HTTP exchange into a tally."""
+
+import msgspec
+
+from pqmatrix._machine.http import Request, Response, client_path
+from pqmatrix._machine.module_api import PREFIX
+from pqmatrix._machine.wire import ROTATING_ALGORITHM, KeyKind
+
+from ..driving import Json, encrypted_events
+from ..traffic import purpose_of
+from .tally import Tally
+
+SENDING, RECEIVING = "sending messages", "receiving messages"
+_KIND = 1  # the position of a prekey's kind
+
+
+def count_exchange(tally: Tally, request: Request, response: Response, header_bytes: int) -> None:
+    path = request.path.partition("?")[0]
+    total = header_bytes + len(request.body or b"") + len(response.body)
+    tally.requests += 1
+    # A server without the module says so with a 404.
+    tally.failed_requests += response.status != 200 and (response.status, path) != (404, PREFIX + "capabilities")
+    parts = {}
+    if response.status == 200:
+        if path == client_path("sync"):
+            parts = _sync_contents(msgspec.json.decode(response.body))
+        elif path.endswith("/messages"):
+            parts = {RECEIVING: _size(msgspec.json.decode(response.body)["chunk"])}
+        elif path == client_path("keys", "claim"):
+            _count_stock_claims(tally, msgspec.json.decode(request.body or b""), msgspec.json.decode(response.body))
+        elif path == PREFIX + "keys/claim":
+            keys = [key for key in msgspec.msgpack.decode(response.body)["keys"] if key]
+            tally.claims += len(keys)
+            tally.last_resort_claims += sum(key[_KIND] == KeyKind.ROTATING for key in keys)
+    tally.add_bytes({**parts, purpose_of(path): total - sum(parts.values())})
+
+
+def _sync_contents(sync: Json) -> dict[str, int]:
+    return {
+        RECEIVING: _size([event for _, event in encrypted_events(sync)]),
+        "receiving room keys": _size(sync.get("to_device", {}).get("events", [])),
+    }
+
+
+def _size(events: list[Json]) -> int:
+    return sum(len(msgspec.json.encode(event)) + len(",") for event in events)
+
+
+def _count_stock_claims(tally: Tally, request: Json, answer: Json) -> None:
+    for user_id, devices in request["one_time_keys"].items():
+        for device_id, algorithm in devices.items():
+            keys = answer["one_time_keys"].get(user_id, {}).get(device_id, {}).values()
+            tally.claims += len(keys)
+            # Without the module, rekeys claim rotating keys as a matter of course. A last resort shows as a
+            # one-time claim that finds nothing.
+            is_fallback = any(isinstance(key, dict) and key.get("fallback") for key in keys)
+            tally.last_resort_claims += is_fallback or (not keys and algorithm != ROTATING_ALGORITHM)

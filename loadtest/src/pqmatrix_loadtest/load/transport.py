@@ -1,0 +1,50 @@
+"""Sends a device's requests through locust, which then shows them by purpose."""
+
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlsplit
+
+import gevent
+from locust.contrib.fasthttp import FastHttpSession
+
+from pqmatrix._machine.http import Request, RequestFailed, Response
+from pqmatrix._machine.module_api import PREFIX
+
+from ..traffic import purpose_of
+from .accounts import Account
+
+_RATE_LIMITED_TRIES = 20
+
+
+def exchange(session: FastHttpSession, account: Account, request: Request) -> tuple[Response, int]:
+    """Returns the response, and the bytes of both sets of headers. A rate limit is waited out."""
+    for _ in range(_RATE_LIMITED_TRIES):
+        response, header_bytes = _exchange_once(session, account, request)
+        if response.status != HTTPStatus.TOO_MANY_REQUESTS or not request.may_repeat:
+            break
+        gevent.sleep((RequestFailed.of(request, response).retry_after_ms or 1000) / 1000)
+    return response, header_bytes
+
+
+def _exchange_once(session: FastHttpSession, account: Account, request: Request) -> tuple[Response, int]:
+    # Every header is given here, so that they can be counted.
+    headers = {
+        "Host": urlsplit(session.base_url or "").netloc,
+        "User-Agent": "pqmatrix-loadtest",
+        "Accept-Encoding": "identity",
+        "Authorization": f"Bearer {account.access_token}",
+    }
+    if request.body is not None:
+        headers |= {"Content-Type": request.content_type, "Content-Length": str(len(request.body))}
+    options: dict[str, Any] = {"data": request.body, "headers": dict(headers), "allow_redirects": False}
+    name = purpose_of(request.path.partition("?")[0])
+    with session.request(request.method, request.path, name=name, catch_response=True, **options) as answer:
+        response = Response(answer.status_code, bytes(answer.content or b""))
+        if response.status == HTTPStatus.NOT_FOUND and request.path == PREFIX + "capabilities":
+            answer.success()
+    sent = _head_bytes(f"{request.method} {request.path} HTTP/1.1", headers)
+    return response, sent + _head_bytes("HTTP/1.1 200 OK", answer.headers or {})
+
+
+def _head_bytes(first_line: str, headers: Any) -> int:
+    return len("\r\n".join([first_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]))
