@@ -7,8 +7,6 @@ from pathlib import Path
 
 import nio
 
-from pqmatrix_loadtest.postgres import find_postgres
-from support.services import require
 from support.world import PQ, encryption, ok, until
 
 ROOT = Path(__file__).parents[2]
@@ -27,14 +25,6 @@ def test_the_demo_tells_its_story_and_cleans_up(tmp_path):
     classical, ours = re.search(r"one more room key +([\d,]+) +([\d,]+)", output).groups()
     assert int(ours.replace(",", "")) <= 0.55 * int(classical.replace(",", ""))
     assert list(tmp_path.iterdir()) == []
-
-
-def test_locust_users_read_what_they_are_sent():
-    require(find_postgres(), "PostgreSQL")
-    output = loadtest("run", "--users", "7", "--messages", "3")
-    assert "on PostgreSQL" in output
-    # A room of five and a room of two.
-    assert "21 sent, 66 read post-quantum, 0 unreadable" in output
 
 
 async def test_the_example_bot_answers(world):

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections import defaultdict
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import vodozemac
@@ -15,7 +15,7 @@ from pqmatrix._machine.wire import MEGOLM, OLM, OLM_KEY_ALGORITHM
 
 from .driving import Json
 
-_Picklable = vodozemac.Account | vodozemac.Session | vodozemac.GroupSession | vodozemac.InboundGroupSession
+_Picklable = vodozemac.Account | vodozemac.Session | vodozemac.InboundGroupSession
 
 
 class Peer(NamedTuple):
@@ -58,8 +58,10 @@ class StockOlm:
         self._account.generate_one_time_keys(count)
         fields = {"one_time_keys": self._signed_keys(self._account.one_time_keys)}
         if fallback:
-            self._account.generate_fallback_key()
-            fields["fallback_keys"] = self._signed_keys(self._account.fallback_key, fallback=True)
+            # The bindings' stubs lack these two.
+            account: Any = self._account
+            account.generate_fallback_key()
+            fields["fallback_keys"] = self._signed_keys(account.fallback_key, fallback=True)
         self._account.mark_keys_as_published()
         self.save("account", self._account)
         return fields

@@ -7,10 +7,11 @@ from tempfile import TemporaryFile
 import msgspec
 from rich.console import Console
 
+from ..report import summary, write_report
 from ..results import ARMS, VERSION, Results
 from ..run import run_load
 from .population import default_active
-from .summary import summary
+from .purposes import purposes_table
 from .workload import LoadError, read_workload
 
 _RESULTS = "results.json"
@@ -48,22 +49,21 @@ def run(arguments: argparse.Namespace) -> None:
     console = Console(highlight=False, markup=False, soft_wrap=True)
     arms = [arm for arm in ARMS if arm in arguments.arms]
     results = run_load(workload, users, active, arms, console, sqlite=arguments.sqlite)
-    console.print(summary(results))
+    console.print(purposes_table(results))
+    print(summary([results]))
     if out:
         (out / _RESULTS).write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
-        _write_report([results], out / "report.html")
+        write_report([results], out / "report.html")
         console.print(f"Wrote {out / _RESULTS} and {out / 'report.html'}.")
     if failed := [name for name, arm in results.arms.items() if arm.undecryptable or arm.failed_requests]:
         raise LoadError(f"Messages were undecryptable or requests failed in {', '.join(failed)}")
 
 
 def report(arguments: argparse.Namespace) -> None:
-    _write_report([_read_results(path / _RESULTS if path.is_dir() else path) for path in arguments.runs], arguments.out)
+    runs = [_read_results(path / _RESULTS if path.is_dir() else path) for path in arguments.runs]
+    write_report(runs, arguments.out)
+    print(summary(runs))
     print(f"Wrote {arguments.out}.")
-
-
-def _write_report(runs: list[Results], path: Path) -> None:
-    pass
 
 
 def _read_results(path: Path) -> Results:

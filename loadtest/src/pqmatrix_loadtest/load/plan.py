@@ -1,6 +1,6 @@
 """What one community does in each tick. The same workload and seed always give the same plan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -57,7 +57,9 @@ class Plan:
         self._silent = {d for own in self._devices for d in own[1:] if silence.take(workload.silent_device_share)}
         self._offline = {device for device in range(len(owners)) if random.random() < workload.offline_share}
         self._sending, self._sampling, self._timing, self._changing = _Pace(), _Pace(), _Pace(), _Pace()
+        self._recipients = workload.received_per_user_day / workload.sent_per_user_day
         self._owed_recipients = 0.0
+        self._unsent = 0
         self._joins_next = False
 
     def device_of(self, person: int) -> int:
@@ -70,16 +72,22 @@ class Plan:
         due = self._changing.take(user_days * workload.joins_and_leaves_per_user_week / 7)
         changes = list(self._change_members(due))
         turns: dict[int, list[Message]] = {device: [] for device in random.sample(online, len(online))}
-        rooms = [self._rooms_of(person) for person in self._people]
         speakers = {
             person: devices
             for person in self._people
-            if rooms[person] and (devices := [d for d in self._devices[person] if d in turns and d not in self._silent])
+            if (devices := [d for d in self._devices[person] if d in turns and d not in self._silent])
         }
-        for _ in range(self._sending.take(user_days * workload.sent_per_user_day) if speakers else 0):
-            person = random.choice(list(speakers))
+        options = self._options(speakers)
+        # What nobody is online to say is said later.
+        self._unsent += self._sending.take(user_days * workload.sent_per_user_day)
+        while self._unsent and options[True]:
+            # A big room while people have received too little, and else a small one.
+            person, rooms = random.choice(options[self._owed_recipients > 0])
+            [room] = random.choices(rooms, [self._weights[room] for room in rooms])
             device = random.choice(speakers[person])
-            turns[device].append(self._message(device, self._choose_room(rooms[person])))
+            turns[device].append(self._message(device, room))
+            self._owed_recipients += self._recipients - (len(self.rooms[room]) - 1)
+            self._unsent -= 1
         return Tick(changes, turns)
 
     def _move_online(self) -> list[int]:
@@ -111,13 +119,18 @@ class Plan:
     def _rooms_of(self, person: int) -> list[int]:
         return [room for room, members in enumerate(self.rooms) if person in members]
 
-    def _choose_room(self, rooms: list[int]) -> int:
-        """A big room while people have received too little, and else a small one."""
-        target = self._workload.received_per_user_day / self._workload.sent_per_user_day
-        fitting = [room for room in rooms if (len(self.rooms[room]) - 1 >= target) == (self._owed_recipients > 0)]
-        [room] = self._random.choices(fitting or rooms, [self._weights[room] for room in fitting or rooms])
-        self._owed_recipients += target - (len(self.rooms[room]) - 1)
-        return room
+    def _options(self, people: Iterable[int]) -> dict[bool, list[tuple[int, list[int]]]]:
+        """By whether big rooms are wanted: who can speak, and in which rooms."""
+        anywhere = [(person, rooms) for person in people if (rooms := self._rooms_of(person))]
+        return {
+            big: [
+                (person, fitting)
+                for person, rooms in anywhere
+                if (fitting := [room for room in rooms if (len(self.rooms[room]) - 1 >= self._recipients) == big])
+            ]
+            or anywhere
+            for big in (False, True)
+        }
 
     def _message(self, sender: int, room: int) -> Message:
         workload, members = self._workload, self.rooms[room]

@@ -1,0 +1,108 @@
+"""The load test as an operator runs it."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import pytest
+
+from pqmatrix_loadtest.postgres import find_postgres
+from pqmatrix_loadtest.processes import free_port
+from pqmatrix_loadtest.results import ARMS, Results
+from support.services import require
+
+LOADTEST = Path(sys.executable).with_name("pqmatrix-loadtest")
+TINY = """
+sent_per_user_day: 2
+received_per_user_day: 2
+community_size: 2
+rooms_per_user: 1
+devices_per_user: 1
+warm_up_days: 1
+ticks_per_day: 1
+sampled_share: 0.5
+"""
+
+
+@pytest.fixture
+def folder():
+    """Under root, PostgreSQL runs as another user, who cannot enter pytest's folders."""
+    with TemporaryDirectory() as name:
+        (path := Path(name)).chmod(0o755)
+        (path / "tiny.yaml").write_text(TINY)
+        yield path
+
+
+def loadtest(folder, *arguments):
+    environment = {**os.environ, "TMPDIR": str(folder)}
+    return subprocess.run([LOADTEST, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def locust(folder, *arguments):
+    command = [sys.executable, "-m", "locust", "-f", loadtest(folder, "locustfile").stdout.strip(), *arguments]
+    return subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def test_three_arms_play_the_same_plan(folder):
+    require(find_postgres(), "PostgreSQL")
+    done = loadtest(folder, "run", "--users=104", "--active=4", "--workload=tiny.yaml", "--out=out")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "on PostgreSQL" in done.stdout
+    assert sorted(path.name for path in folder.iterdir()) == ["out", "tiny.yaml"]
+    results = msgspec.json.decode((folder / "out/results.json").read_bytes(), type=Results)
+    assert tuple(results.arms) == ARMS
+    for name, arm in results.arms.items():
+        steady = arm.steady
+        assert (arm.decrypted, arm.undecryptable) == (arm.onboarding.messages_on_wire + steady.messages_on_wire, 0)
+        assert steady.messages == results.arms["classical"].steady.messages == 2 * steady.messages_on_wire > 0
+        sent = steady.wire_bytes_by_purpose["sending messages"]
+        assert steady.scaled_wire_bytes_by_purpose["sending messages"] == 2 * sent
+        assert steady.scaled_db_bytes_by_table["event_json"] == 2 * steady.db_bytes_by_table["event_json"]
+        assert ("fetching ciphertexts" in steady.wire_bytes_by_purpose) == (name == "pq-module")
+        assert arm.dormant_db_bytes > 100 * 50 * 300
+        assert min(steady.server_cpu_seconds, steady.database_cpu_seconds, steady.latency_ms.p50) > 0
+    assert (folder / "out/report.html").exists()
+    assert loadtest(folder, "report", "out", "--out=all.html").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "--users=3", "--active=4"], "more than --users"),
+        (["run", "--workload=missing.yaml"], "missing.yaml"),
+        (["run", "--out=tiny.yaml"], "tiny.yaml"),
+        (["report", "tiny.yaml"], "does not hold a run's results"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_starts(folder, arguments, cause):
+    done = loadtest(folder, *arguments)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_locust_has_no_default_server(folder):
+    (folder / "accounts.json").write_text("[]")
+    process = locust(folder, "--headless", "--accounts=accounts.json")
+    assert "--host" in process.communicate()[1]
+    assert process.returncode == 1
+
+
+def test_a_master_deals_communities_to_workers(folder, server):
+    accounts = server.provision(f"worker-{secrets.token_hex(4)}" for _ in range(4))
+    (folder / "accounts.json").write_text(json.dumps(accounts))
+    port = free_port()
+    options = ["--master", "--master-bind-host=127.0.0.1", f"--master-bind-port={port}", "--expect-workers=2"]
+    options += ["--headless", "--users=2", f"--host={server.url}", "--accounts=accounts.json", "--workload=tiny.yaml"]
+    with ExitStack() as stack:
+        for arguments in [["--worker", "--master-host=127.0.0.1", f"--master-port={port}"]] * 2 + [options]:
+            process = stack.enter_context(locust(folder, *arguments))
+            stack.callback(process.kill)
+        _, log = process.communicate(timeout=120)
+    assert process.returncode == 0, log
+    assert "2 of 2 communities finished" in log and " 0 undecryptable" in log
