@@ -3,7 +3,7 @@
 import pytest
 
 from support.services import both_routes, with_either_peer
-from support.world import DAY, HOUR, PQ, ok
+from support.world import DAY, PQ, ok
 
 
 def published(world, client, algorithm):
@@ -42,7 +42,7 @@ async def test_a_drained_device_is_reached_by_its_last_resort_and_refills(world,
     assert (published(world, bob, "signed_curve25519"), pq_key_ids(world, bob)) == (0, set())
     await alice.say(room, "hello")
     if stock:
-        world.advance(6 * HOUR)
+        world.advance(DAY)
     ok(await bob.sync())
     assert bob.texts == ["hello"]
     assert published(world, bob, "signed_curve25519") == 50

@@ -5,7 +5,7 @@ import pytest
 
 from pqmatrix import Blocker, Obstacle
 from support.services import both_routes
-from support.world import CLASSICAL, DAY, HOUR, MINUTE, PQ, ok, readable
+from support.world import CLASSICAL, DAY, MINUTE, PQ, ok, readable
 
 
 @pytest.fixture
@@ -186,7 +186,7 @@ async def test_a_module_database_that_was_lost_or_rolled_back(world, pair, fate)
     await carol.say(await world.room(carol, bob), "before Bob notices")
     await world.sync(bob, carol, bob)
     assert bob.labels["before Bob notices"] is PQ
-    world.advance(6 * HOUR)
+    world.advance(DAY)
     await world.sync(bob)
     assert sql("SELECT rotating_key_id FROM pqmatrix_devices WHERE user_id = ?", bob.user_id) == [
         (bob.machine.prekeys.rotating.id,)

@@ -33,7 +33,7 @@ POOL_GROWTH = 2
 OLM_POOL = 50
 OLM_FALLBACK_PERIOD = 7 * DAY
 # The module's key count is not in /sync, and an admin may add or remove the module.
-MODULE_CHECK_PERIOD = 6 * HOUR
+MODULE_CHECK_PERIOD = DAY
 
 # The specification's defaults, and a cap that keeps the ratchet cheap to advance.
 ROTATION_MESSAGES = 100

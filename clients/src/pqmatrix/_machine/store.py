@@ -52,7 +52,7 @@ class Store:
             )
             connection.executescript(
                 """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-                   PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON"""
+                   PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON; PRAGMA cache_size = -16000"""
             )
             [version] = connection.execute("PRAGMA user_version").fetchone()
             if version > VERSION:

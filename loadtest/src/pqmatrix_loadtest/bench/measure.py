@@ -42,6 +42,8 @@ class Cost:
     received: int = 0
     # The part of both that goes to learning who is in a room: syncs, room state and device lists.
     membership: int = 0
+    # Of the bytes sent, those of the wraps' upload.
+    wraps: int = 0
 
 
 class Meter:

@@ -87,6 +87,8 @@ class Network:
             check(response.status == 200, f"{request.path} failed with {response.status}: {response.body!r}")
             cost.sent += len(request.body or b"")
             cost.received += len(response.body)
+            if request.path.endswith("/ciphertexts/upload"):
+                cost.wraps += len(request.body or b"")
             if "/rooms/" in request.path or request.path.endswith("/keys/query"):
                 cost.membership += len(request.body or b"") + len(response.body)
         return response

@@ -70,11 +70,11 @@ class _Room:
 
     def _record(self, operation: str, create: Callable[[], None] | None, reader: Device) -> None:
         sample: dict[str, float] = {}
-        key_bytes = 0
+        key_bytes = wrap_bytes = 0
         if create:
             with self._network.meter.measuring() as cost:
                 create()
-            key_bytes = cost.sent + cost.received - cost.membership
+            key_bytes, wrap_bytes = cost.sent + cost.received - cost.membership, cost.wraps
             sample = {
                 "create_ms": cost.ms,
                 "create_cpu_ms": cost.cpu_ms,
@@ -84,4 +84,6 @@ class _Room:
         with self._network.meter.measuring() as cost:
             reader.receive()
         self.samples[operation].append(sample | {"process_ms": cost.ms, "reader_bytes": cost.sent + cost.received})
-        self.samples[f"{operation} bytes"].append({"sender_keys": key_bytes, "reader_down": cost.received})
+        self.samples[f"{operation} bytes"].append(
+            {"sender_keys": key_bytes, "wraps": wrap_bytes, "reader_down": cost.received}
+        )
