@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 from msgspec.structs import replace
 
-from pqmatrix_loadtest.report import breakdown, projection, summary, units, workload, write_report
+from pqmatrix_loadtest.report import breakdown, projection, summary, tables, units, workload, write_report
 from pqmatrix_loadtest.results import ARMS, CLASSICAL, PQ_MODULE, PQ_STOCK, Arm, Host, Latency, Phase, Results
 
 FACTORS = {CLASSICAL: 1, PQ_STOCK: 2, PQ_MODULE: 1.05}
@@ -135,6 +135,7 @@ def test_the_check_learns_nothing_from_the_largest_run_or_its_repeat():
         ([results(), results(1000)], "adds only dormant users"),
         ([results(database="SQLite", workload={}), results(1000)], "more than size (database, community_size)"),
         ([with_arm(results(), PQ_STOCK, failed_requests=2)], "FAILED REQUESTS: 2 (pq-stock, 100 users)"),
+        ([results(workload={"received_per_user_day": 200})], "received 107 messages a day where"),
         ([with_arm(results(), PQ_STOCK, decrypted=0)], "NOTHING WAS DECRYPTED"),
     ],
 )
@@ -150,7 +151,8 @@ def test_nothing_to_report_is_refused(runs):
 
 
 @pytest.mark.parametrize(
-    ("size", "text"), [(0, "0 B"), (999.6, "1 kB"), (-1234, "-1.23 kB"), (2.5e12, "2.5 TB"), (None, "n/a")]
+    ("size", "text"),
+    [(0, "0 B"), (999.6, "1 kB"), (-1234, "-1.23 kB"), (2.5e12, "2.5 TB"), (4.13e-5, "0.0000413 B"), (None, "n/a")],
 )
 def test_sizes(size, text):
     assert units.size(size) == text
@@ -167,6 +169,13 @@ def test_sizes(size, text):
 )
 def test_only_the_studys_own_figures_are_credited_to_it(name, value, source):
     assert workload.source(name, value) == source
+
+
+def test_a_percentile_needs_enough_samples():
+    run = results(arms=[CLASSICAL])
+    steady = replace(run.arms[CLASSICAL].steady, latency_ms=Latency(samples=20, p50=20, p95=40, p99=80))
+    rows = dict(tables.service(with_arm(run, CLASSICAL, steady=steady)).groups)["Steady state"]
+    assert [row.cells[0].text for row in rows[:3]] == ["20 ms", "40 ms", "n/a"]
 
 
 def test_small_tables_are_summed_and_not_lost():

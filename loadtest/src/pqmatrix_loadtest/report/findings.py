@@ -73,6 +73,18 @@ def mismatch(runs: Sequence[Results]) -> str:
     return f"The runs differ in more than size ({', '.join(differing)}), and the projection and its check mix them."
 
 
+def shortfall(run: Results) -> str:
+    """Empty unless the rooms were too small to deliver what the workload asks for."""
+    asked = run.workload.get("received_per_user_day", 0)
+    received = min(arm.steady.received_per_user_day for arm in run.arms.values())
+    if received >= asked * (1 - TOLERANCE):
+        return ""
+    return (
+        f"A user received {units.number(received)} messages a day where the workload asks for {units.number(asked)}, "
+        "so these figures understate its traffic."
+    )
+
+
 def flatness(runs: Sequence[Results]) -> str:
     """Empty if there is nothing to compare."""
     spreads = [

@@ -39,7 +39,7 @@ def bars(breakdown: Breakdown, title: str) -> Markup:
         return Markup()
     arms = list(next(iter(breakdown.values())))
     # A part's name takes the line above its bars, since a table's name can be as wide as the plot.
-    pitch = len(arms) + 1.6
+    pitch = len(arms) + 1.9
 
     def draw(axes: Axes) -> None:
         for offset, arm in enumerate(arms):
@@ -53,8 +53,11 @@ def bars(breakdown: Breakdown, title: str) -> Markup:
                 )
         for group, name in enumerate(breakdown):
             axes.text(0, group * pitch - 0.7, name, transform=axes.get_yaxis_transform(), in_layout=False)
-        axes.set_ylim(len(breakdown) * pitch - 1.8, -1.8)
-        axes.margins(x=0.17)
+        axes.set_ylim(len(breakdown) * pitch - 2.2, -1.8)
+        every = [size for by_arm in breakdown.values() for size in by_arm.values()]
+        low, high = min(0, *every), max(0, *every)
+        # The room on the right is for the longest bar's label.
+        axes.set_xlim(low, high + 0.17 * (high - low) or 1)
         axes.set_axis_off()
 
     return _plot(draw, title, height=0.6 + 0.155 * pitch * len(breakdown))
@@ -85,7 +88,7 @@ def trend(runs: Sequence[Results], measure: Callable[[projection.Cost], float | 
         axes.set_xlabel("Provisioned users")
         # From zero, or a flat line would look steep.
         axes.set_ylim(min(0, axes.get_ylim()[0]), axes.get_ylim()[1] * 1.1)
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.yaxis.set_major_formatter(EngFormatter("B"))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", color="#e4e7ea")

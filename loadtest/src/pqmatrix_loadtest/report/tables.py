@@ -124,13 +124,16 @@ def checked(runs: Sequence[Results]) -> Table | None:
 
 
 def _service_rows(phases: Mapping[str, Phase]) -> list[Row]:
-    def latency(label: str, percentile: Callable[[Phase], float]) -> Row:
-        return _row(label, phases, lambda p: percentile(p) if p.latency_ms.samples else None, units.milliseconds)
+    def latency(label: str, percentile: Callable[[Phase], float], needs: int) -> Row:
+        # With fewer samples, a percentile is only the slowest of them.
+        return _row(
+            label, phases, lambda p: percentile(p) if p.latency_ms.samples >= needs else None, units.milliseconds
+        )
 
     return [
-        latency("Latency, median", lambda p: p.latency_ms.p50),
-        latency("Latency, 95th percentile", lambda p: p.latency_ms.p95),
-        latency("Latency, 99th percentile", lambda p: p.latency_ms.p99),
+        latency("Latency, median", lambda p: p.latency_ms.p50, needs=2),
+        latency("Latency, 95th percentile", lambda p: p.latency_ms.p95, needs=20),
+        latency("Latency, 99th percentile", lambda p: p.latency_ms.p99, needs=100),
         _row("Latency samples", phases, lambda p: p.latency_ms.samples, units.number, compare=False),
         _row("Synapse CPU seconds", phases, lambda p: p.server_cpu_seconds, units.number),
         _row("PostgreSQL CPU seconds", phases, lambda p: p.database_cpu_seconds or None, units.number),

@@ -22,6 +22,7 @@ def summary(runs: list[Results]) -> str:
     # Failures come last, where a terminal leaves them in view.
     after = [
         findings.mismatch(runs),
+        findings.shortfall(run),
         findings.flatness(runs),
         findings.model_check(runs),
         *(findings.failures(runs) or [findings.all_read(runs)]),

@@ -1,13 +1,15 @@
 """Writes numbers for people. `None` is a figure that the runs cannot give."""
 
+from decimal import Decimal
+
 MISSING = "n/a"
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, or all of the whole ones."""
+    """Three significant digits, or all of the whole ones, and never an exponent."""
     if value is None:
         return MISSING
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else format(Decimal(f"{value:.3g}"), "f")
 
 
 def size(value: float | None) -> str:
@@ -36,7 +38,8 @@ def times(value: float | None, baseline: float | None) -> str:
     """Empty where a ratio would mean nothing, as beside a table that shrank."""
     if value is None or baseline is None or baseline <= 0 or value < 0:
         return ""
-    return f"{value / baseline:,.2f}\N{MULTIPLICATION SIGN}"
+    ratio = value / baseline
+    return f"{ratio:,.{2 if ratio < 10 else 0}f}\N{MULTIPLICATION SIGN}"
 
 
 def count(value: int, noun: str) -> str:
