@@ -5,6 +5,7 @@
 pub mod at_rest;
 pub mod channel;
 pub mod classical;
+pub mod cross_signing;
 mod curve;
 pub mod device;
 mod encoding;

@@ -8,23 +8,13 @@
 //! root || chain = HKDF-SHA256(salt = SK, DH(t_A, T_B), "OLM_RATCHET", 64)
 //! ```
 
-use aws_lc_rs::hkdf;
 use vodozemac::Curve25519PublicKey;
 use vodozemac::olm::{DecryptionError, Message, OlmMessage, Session, SessionConfig, SessionKeys};
-use zeroize::Zeroizing;
 
 use crate::curve::CurveSecret;
 use crate::error::{Error, Result};
 use crate::pqxdh::Agreement;
-use crate::symmetric::Secret;
-
-struct RootAndChain;
-
-impl hkdf::KeyType for RootAndChain {
-    fn len(&self) -> usize {
-        64
-    }
-}
+use crate::symmetric::{Secret, hkdf_pair};
 
 fn session(root: &Secret, chain: &Secret, ratchet: &Secret) -> Session {
     // These only fill Olm's pre-key envelope, which is never sent.
@@ -43,13 +33,8 @@ pub(crate) fn initiator(agreement: &Agreement) -> Result<Session> {
     let their_ratchet = CurveSecret::new(&agreement.key("olm-ratchet")?)?.public()?;
     let our_ratchet = Secret::random()?;
     let shared = CurveSecret::new(&our_ratchet)?.agree(&their_ratchet)?;
-    let mut keys = Zeroizing::new([0; 64]);
-    hkdf::Salt::new(hkdf::HKDF_SHA256, agreement.key("olm-root")?.expose())
-        .extract(shared.expose())
-        .expand(&[b"OLM_RATCHET"], RootAndChain)?
-        .fill(keys.as_mut_slice())?;
-    let (root, chain) = keys.split_at(32);
-    Ok(session(&Secret::from_slice(root)?, &Secret::from_slice(chain)?, &our_ratchet))
+    let (root, chain) = hkdf_pair(agreement.key("olm-root")?.expose(), &shared, b"OLM_RATCHET")?;
+    Ok(session(&root, &chain, &our_ratchet))
 }
 
 /// The session must decrypt before it encrypts.

@@ -39,6 +39,22 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
+struct TwoKeys;
+
+impl hkdf::KeyType for TwoKeys {
+    fn len(&self) -> usize {
+        64
+    }
+}
+
+/// The two halves of 64 bytes of plain HKDF-SHA256, for Matrix's own formats.
+pub(crate) fn hkdf_pair(salt: &[u8], key: &Secret, info: &[u8]) -> Result<(Secret, Secret)> {
+    let mut keys = Zeroizing::new([0; 64]);
+    hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(key.expose()).expand(&[info], TwoKeys)?.fill(keys.as_mut_slice())?;
+    let (first, second) = keys.split_at(32);
+    Ok((Secret::from_slice(first)?, Secret::from_slice(second)?))
+}
+
 /// 32 secret bytes: on the heap so that moves leave no copy, zeroized on drop, never printed.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]

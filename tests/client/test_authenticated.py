@@ -87,11 +87,11 @@ async def test_a_reader_without_an_attestation_stays_owed_the_key(world):
     await world.sync(alice)
     await alice.say(room, "early")
     assert pairwise_messages(world.proxy.log) == []
-    assert await alice.room_pq_blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.UNATTESTED)]
+    assert await alice.blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.UNATTESTED)]
     await world.sync(bob)
     world.advance(HOUR)
     await world.sync(alice, bob, rounds=2)
-    assert (bob.labels, await alice.room_pq_blockers(room)) == ({"early": PQ}, [])
+    assert (bob.labels, await alice.blockers(room)) == ({"early": PQ}, [])
 
 
 @both_routes

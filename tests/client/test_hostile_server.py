@@ -57,7 +57,7 @@ async def test_a_pinned_device_cannot_be_made_classical(world, pair, trick):
     assert alice.labels == {"secret": PQ}
     assert bob.texts == ([] if trick.startswith("delete") else ["secret"])
     if trick != "strip":
-        assert await alice.room_pq_blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.DOWNGRADED)]
+        assert await alice.blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.DOWNGRADED)]
 
 
 async def test_keys_from_before_an_upgrade_stop_working_once_the_device_has_spoken(world):

@@ -160,7 +160,7 @@ async def test_a_verified_device_that_was_reset_gets_nothing_until_the_user_deci
     await world.sync(bob, alice)
     await alice.say(room, "withheld")
     await bob.say(room, "not verified")
-    assert await alice.room_pq_blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.IDENTITY_CHANGED)]
+    assert await alice.blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.IDENTITY_CHANGED)]
     await world.sync(alice)
     assert not alice.heard[-1].verified
     alice.ignore_device(alice.device_of(bob))

@@ -243,7 +243,7 @@ async def test_an_application_can_ask_what_holds_a_room_back(world):
     alice, bob, sam = *await world.people("alice", "bob"), await world.login("sam", stock=True)
     weak = await world.login("weak", pq=Settings(kem="ML-KEM-512", min_kem="ML-KEM-512"))
     room = await world.room(alice, bob, sam, weak)
-    assert set(await alice.room_pq_blockers(room)) == {
+    assert set(await alice.blockers(room)) == {
         Blocker(sam.user_id, sam.device_id, Obstacle.CLASSICAL),
         Blocker(weak.user_id, weak.device_id, Obstacle.WEAK_KEM),
     }
@@ -257,7 +257,7 @@ async def test_an_application_can_ask_what_holds_a_room_back(world):
 
     weak = await world.restart(weak)
     await world.sync(weak)
-    assert await alice.room_pq_blockers(room) == []
+    assert await alice.blockers(room) == []
 
 
 async def test_a_floor_refuses_classical_devices_and_unencrypted_rooms(world):

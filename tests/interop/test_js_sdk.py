@@ -11,6 +11,7 @@ import nio
 import pytest
 from nio.crypto import decrypt_attachment, encrypt_attachment
 
+from pqmatrix import CrossSigningError
 from support.services import on, require
 from support.world import CLASSICAL, PQ, ok, until
 
@@ -117,3 +118,39 @@ async def test_emoji_verification(world, element, element_starts):
     ok(await alice.confirm_short_auth_string(sas.transaction_id))
     assert await element.do("confirm", *alice.account[:2], meanwhile=alice)
     await until(lambda: alice.device_of(element).verified, alice)
+
+
+async def test_once_cross_signed_we_read_an_element_that_shares_only_with_signed_devices(world, element):
+    alice = await world.login("alice")
+    await element.do("createIdentity", None)
+    await element.do("onlySignedDevices")
+    room = await room_with(world, element, alice)
+    await element.do("send", room, {"msgtype": "m.text", "body": "before"})
+    await world.sync(alice)
+    assert (alice.texts, len(alice.unreadable), await alice.is_cross_signed()) == ([], 1, False)
+
+    assert (await alice.cross_sign()).startswith("Es")
+    assert await alice.is_cross_signed()
+    assert await element.do("isCrossSigned", *alice.account[:2], True)
+    await element.do("send", room, {"msgtype": "m.text", "body": "after"})
+    await world.sync(alice)
+    assert alice.texts == ["after"]
+
+
+@pytest.mark.parametrize("by_phrase", [False, True])
+async def test_elements_recovery_key_signs_our_device(world, element, by_phrase):
+    recovery_key = await element.do("createIdentity", "pässword ☃")
+    ours = await world.login("element")
+    assert not await element.do("isCrossSigned", *ours.account[:2], False)
+    for secret, cause in ((None, "is needed"), ("another phrase", "Wrong recovery key")):
+        with pytest.raises(CrossSigningError, match=cause):
+            await ours.cross_sign(secret)
+    assert await ours.cross_sign("pässword ☃" if by_phrase else recovery_key) is None
+    assert await element.do("isCrossSigned", *ours.account[:2], True)
+
+
+async def test_our_recovery_key_signs_elements_device(world, element):
+    ours = await world.login("element")
+    assert await element.do("recoverIdentity", await ours.cross_sign())
+    assert await element.do("isCrossSigned", element.user_id, element.device_id, True)
+    assert await ours.is_cross_signed()

@@ -185,7 +185,7 @@ async def test_a_replaced_identity_under_a_pinned_device_id(world, scene):
     # Verifying the Ed25519 key, as stock clients do, proves nothing against this adversary.
     alice.verify_device(alice.device_of(bob))
     assert await exchange("before") == ((set(), set()) if scene.holds else ({"before"}, {"before"}))
-    assert await alice.room_pq_blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.REPLACED)] * scene.holds
+    assert await alice.blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.REPLACED)] * scene.holds
     with pytest.raises(ValueError, match="not the fingerprint"):
         compare(alice, bob)
 

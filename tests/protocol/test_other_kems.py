@@ -72,7 +72,7 @@ async def test_the_floor_goes_by_category(world, kem, floor):
     await alice.say(room, "hello")
     await world.sync(weak, alice, weak)
     assert (weak.texts, len(weak.unreadable)) == ([], 1)
-    assert await alice.room_pq_blockers(room) == [Blocker(weak.user_id, weak.device_id, Obstacle.WEAK_KEM)]
+    assert await alice.blockers(room) == [Blocker(weak.user_id, weak.device_id, Obstacle.WEAK_KEM)]
 
 
 @on("stock")
@@ -118,7 +118,7 @@ async def test_a_sender_without_liboqs_sends_nothing_and_says_why(world, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(_oqs, "_kem", missing)
         await alice.say(room, "hello")
-        assert await alice.room_pq_blockers(room) == [Blocker(frodo.user_id, frodo.device_id, Obstacle.UNAVAILABLE_KEM)]
+        assert await alice.blockers(room) == [Blocker(frodo.user_id, frodo.device_id, Obstacle.UNAVAILABLE_KEM)]
     await world.sync(bob, frodo)
     assert (bob.labels, frodo.texts, len(frodo.unreadable)) == ({"hello": PQ}, [], 1)
     to_frodo = {e.to_device_type for e in world.proxy.log for user, _, _ in e.to_device if user == frodo.user_id}

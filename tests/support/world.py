@@ -99,6 +99,9 @@ class Client(Talker, pqmatrix.AsyncClient):
     def labels(self):
         return {event.body: self.protection(event) for event in self.heard}
 
+    async def blockers(self, room_id):
+        return list(ok(await self.room_pq_status(room_id)).blockers)
+
     def query(self, sql, *parameters):
         return self.machine.store.run(sql, *parameters)
 

@@ -4,6 +4,7 @@
 //! nothing to undo. Batch calls release the GIL and give `None` for an item that a peer spoiled.
 
 mod classical;
+mod cross_signing;
 mod devices;
 mod kem;
 mod pairwise;
@@ -134,6 +135,8 @@ mod _core {
     use super::signing::{check_signer, verify_attestations, verify_event};
     #[pymodule_export]
     use super::vault::Vault;
+    #[pymodule_export]
+    use super::cross_signing::{CrossSigningKey, StorageKey};
     #[pymodule_export]
     use super::{CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError, UnknownStepError};
 }

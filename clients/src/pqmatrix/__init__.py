@@ -5,13 +5,26 @@ The names below are the whole public interface.
 
 from ._nio.client import AsyncClient
 from ._nio.install import install
-from ._types import Blocker, Obstacle, Protection, Settings, StoreError, Unreadable, VaultError, VaultStatus
+from ._types import (
+    Blocker,
+    CrossSigningError,
+    Obstacle,
+    Protection,
+    RoomStatus,
+    Settings,
+    StoreError,
+    Unreadable,
+    VaultError,
+    VaultStatus,
+)
 
 __all__ = [
     "AsyncClient",
     "Blocker",
+    "CrossSigningError",
     "Obstacle",
     "Protection",
+    "RoomStatus",
     "Settings",
     "StoreError",
     "Unreadable",

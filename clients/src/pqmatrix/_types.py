@@ -1,6 +1,7 @@
 """The public value types and errors."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum
 from typing import Literal, get_args
 
@@ -90,6 +91,17 @@ class Blocker:
     obstacle: Obstacle
 
 
+@dataclass(frozen=True)
+class RoomStatus:
+    # What a message would get if it were sent now.
+    protection: Protection
+    # The policy in force for this client, or None if the room is not encrypted.
+    mode: Mode | None
+    # When the newest epoch that this device holds was made.
+    last_rekey: datetime | None
+    blockers: tuple[Blocker, ...]
+
+
 class Unreadable(Enum):
     """Why an encrypted event could not be read."""
 
@@ -105,6 +117,10 @@ class Unreadable(Enum):
 
 class StoreError(Exception):
     """The store cannot be opened. The message says why."""
+
+
+class CrossSigningError(Exception):
+    """This device could not be cross-signed. The message says why."""
 
 
 class VaultError(Exception):

@@ -22,9 +22,7 @@ def main() -> None:
     load.add_report_arguments(commands.add_parser("report", help="one report from several runs, with projections"))
     commands.add_parser("workload", help="print the default workload file")
     commands.add_parser("locustfile", help="print the path of the file for `locust -f`")
-    add_arguments(
-        commands.add_parser("bench", help="times and sizes beside their classical baselines; needs no server")
-    )
+    add_arguments(commands.add_parser("bench", help="times and sizes beside their classical baselines"))
     arguments = parser.parse_args()
     # Unwind, so that the servers stop and their folders go.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

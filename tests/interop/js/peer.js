@@ -2,12 +2,13 @@
 import { createInterface } from "node:readline";
 import * as sdk from "matrix-js-sdk";
 import { logger } from "matrix-js-sdk/lib/logger.js";
+import { OnlySignedDevicesIsolationMode, decodeRecoveryKey } from "matrix-js-sdk/lib/crypto-api/index.js";
 import { OlmMachine } from "@matrix-org/matrix-sdk-crypto-wasm";
 
 for (const level of ["log", "info", "debug", "trace", "warn"]) console[level] = () => {};
 logger.setLevel("error");
 
-let client, request, verifying, sas;
+let client, request, verifying, sas, storageKey;
 const events = [];
 
 async function eventually(find) {
@@ -20,7 +21,8 @@ async function eventually(find) {
 
 const commands = {
   async start([baseUrl, userId, deviceId, accessToken]) {
-    client = sdk.createClient({ baseUrl, userId, deviceId, accessToken });
+    const cryptoCallbacks = { getSecretStorageKey: async ({ keys }) => [Object.keys(keys)[0], storageKey] };
+    client = sdk.createClient({ baseUrl, userId, deviceId, accessToken, cryptoCallbacks });
     await client.initRustCrypto({ useIndexedDB: false });
     client.on(sdk.RoomEvent.Timeline, (event) => events.push(event));
     await client.startClient();
@@ -46,6 +48,30 @@ const commands = {
   },
   async exportKeys([passphrase]) {
     return OlmMachine.encryptExportedRoomKeys(await client.getCrypto().exportRoomKeysAsJson(), passphrase, 1000);
+  },
+  async createIdentity([phrase]) {
+    const crypto = client.getCrypto();
+    const key = await crypto.createRecoveryKeyFromPassphrase(phrase ?? undefined);
+    storageKey = key.privateKey;
+    await eventually(() => client.isInitialSyncComplete());
+    await crypto.bootstrapCrossSigning({ authUploadDeviceSigningKeys: (upload) => upload(null) });
+    await crypto.bootstrapSecretStorage({ createSecretStorageKey: async () => key });
+    return key.encodedPrivateKey;
+  },
+  async recoverIdentity([recoveryKey]) {
+    storageKey = decodeRecoveryKey(recoveryKey);
+    await eventually(() => client.isInitialSyncComplete() && client.secretStorage.isStored("m.cross_signing.master"));
+    await client.getCrypto().userHasCrossSigningKeys(client.getUserId(), true);
+    const [, description] = await client.secretStorage.getKey();
+    await client.getCrypto().bootstrapCrossSigning({});
+    return client.secretStorage.checkKey(storageKey, description);
+  },
+  async isCrossSigned([userId, deviceId, expected]) {
+    await eventually(async () => (await client.getCrypto().getDeviceVerificationStatus(userId, deviceId))?.signedByOwner === expected);
+    return expected;
+  },
+  async onlySignedDevices() {
+    client.getCrypto().setDeviceIsolationMode(new OnlySignedDevicesIsolationMode());
   },
   async requestVerification([userId, deviceId]) {
     await eventually(async () => (await client.getCrypto().getUserDeviceInfo([userId])).get(userId)?.has(deviceId));

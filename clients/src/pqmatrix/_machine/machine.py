@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from .._core import Keyring
-from .._types import Blocker, Settings
+from .._types import MODES, Mode, Obstacle, Protection, RoomStatus, Settings
 from . import limits
 from .absent_readers import AbsentReaders
 from .answering import Answering
@@ -15,6 +17,7 @@ from .channels import Channels
 from .classical_inbox import ClassicalInbox
 from .clean_up import clean_up
 from .context import Context, lock_keyring, logger, open_keyring
+from .cross_signing import CrossSigning
 from .delivery import Delivery
 from .device_lists import DeviceLists
 from .devices import Device, Devices, Listing
@@ -27,11 +30,12 @@ from .olm import Olm
 from .outbound import Outbound, Session
 from .outbox import Outbox
 from .peer_keys import PeerKeys
-from .policy import REQUIRED, Floor
+from .policy import REQUIRED, Floor, PolicyError
 from .prekeys import Prekeys
 from .publisher import Publisher
 from .room_keys import RoomKeys
 from .rooms import Rooms
+from .secret_storage import SecretStorage
 from .sender import Sender
 from .signers import Signers
 from .store import Store
@@ -59,6 +63,7 @@ class Machine:
         self.rooms = rooms = Rooms(context, lists)
         self.prekeys = prekeys = Prekeys(context)
         self.publisher = Publisher(context, prekeys, module)
+        self.cross_signing = CrossSigning(context, self.publisher.stock, SecretStorage(context))
         self.outbound = outbound = Outbound(context)
         self.outbox = outbox = Outbox(context, outbound)
         signers = Signers(context, devices)
@@ -186,11 +191,15 @@ class Machine:
         """Make sure that the room's readers have the key of the next message."""
         yield from self.rooms.needs_encryption(room_id)
         self.rooms.check_encrypted(room_id)
+        yield from self.publish_identity()
+        return (yield from self.sender.prepare(room_id, ignore_unverified=ignore_unverified, rekey=rekey))
+
+    def publish_identity(self) -> Flow[None]:
+        """Fails only if the server lacks our device keys. Other keys can wait."""
         if self.publisher.is_due:
             yield from self._try("publishing", self.publisher.publish())
         if not self.publisher.stock.has_published_identity:
             yield from self.publisher.publish()
-        return (yield from self.sender.prepare(room_id, ignore_unverified=ignore_unverified, rekey=rekey))
 
     def encrypt(
         self, room_id: str, event_type: str, content: dict[str, Any], *, ignore_unverified: bool
@@ -216,10 +225,21 @@ class Machine:
         self.context.allow(limit, limits.REKEYS)
         return session
 
-    def blockers(self, room_id: str) -> Flow[list[Blocker]]:
-        yield from self.rooms.needs_encryption(room_id)
-        self.rooms.check_encrypted(room_id)
-        return (yield from self.sender.blockers(room_id))
+    def status(self, room_id: str) -> Flow[RoomStatus]:
+        with suppress(PolicyError):
+            yield from self.rooms.needs_encryption(room_id)
+        if not self.rooms.get(room_id).encrypted:
+            return RoomStatus(Protection.NONE, None, None, ())
+        blockers = yield from self.sender.blockers(room_id)
+        room = self.rooms.get(room_id)
+        has_classical_reader = room.mode < REQUIRED and any(b.obstacle is Obstacle.CLASSICAL for b in blockers)
+        started = self.store.value("SELECT max(started) FROM epochs WHERE room_id = ? AND vouched", room_id)
+        return RoomStatus(
+            Protection.CLASSICAL if has_classical_reader else Protection.POST_QUANTUM,
+            cast(Mode, MODES[room.mode]),
+            datetime.fromtimestamp(started / 1000, UTC) if started else None,
+            tuple(blockers),
+        )
 
     def open_sessions(self, devices: list[Device]) -> Flow[None]:
         yield from self.channels.open_missing(

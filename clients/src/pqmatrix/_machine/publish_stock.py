@@ -90,7 +90,7 @@ class StockPublisher:
             fallback_keys[f"{wire.ROTATING_ALGORITHM}:{rotating.id.hex()}"] = encode_base64(rotating.encoded)
         body = {"fallback_keys": fallback_keys} if fallback_keys else {}
         if not self.has_published_identity:
-            body["device_keys"] = self._device_keys()
+            body["device_keys"] = self.device_keys()
         yield from self._upload(body, may_repeat=True)
         self._store.set(identity_published=True, olm_fallback_published=True, stock_rotating_id=rotating.id)
 
@@ -106,7 +106,7 @@ class StockPublisher:
             yield from claim_stock([(me.user_id, me.device_id)], algorithm)
         self.counts = {**(self.counts or {}), algorithm: 0}
 
-    def _device_keys(self) -> dict[str, Any]:
+    def device_keys(self) -> dict[str, Any]:
         me = self._context.me
         keys = {
             "user_id": me.user_id,

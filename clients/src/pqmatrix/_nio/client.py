@@ -12,15 +12,16 @@ from .._machine import limits, wire
 from .._machine.context import logger
 from .._machine.http import Flow, RequestFailed
 from .._machine.outbound import Session
-from .._types import ML_KEMS, MODES, Blocker, MlKem, Mode, Protection, Settings, Unreadable, check_choice
+from .._types import ML_KEMS, MODES, MlKem, Mode, Protection, RoomStatus, Settings, Unreadable, check_choice
 from . import events, fingerprints, key_files
 from .access import as_response
+from .cross_signing import CrossSigningMethods
 from .private.client import Crypto
 from .stores import open_machine
 from .vault import VaultMethods
 
 
-class AsyncClient(VaultMethods):
+class AsyncClient(VaultMethods, CrossSigningMethods):
     """`nio.AsyncClient` with post-quantum encryption. It takes the same arguments, and `pq`."""
 
     _default_settings: ClassVar[Settings] = Settings()
@@ -80,15 +81,6 @@ class AsyncClient(VaultMethods):
         crypto = self._online()
         return await self._publish(crypto, crypto.machine.publisher.replace_keys())
 
-    async def room_pq_blockers(self, room_id: str) -> list[Blocker] | nio.ErrorResponse:
-        """The devices that keep a room from being post-quantum, or that get no keys in it for that reason."""
-        machine, driver, _ = self._for_room(room_id)
-        try:
-            with self._nio_exceptions():
-                return await driver.run(machine.blockers(room_id))
-        except RequestFailed as error:
-            return as_response(nio.ErrorResponse, error)
-
     def pq_fingerprint(self, device: OlmDevice | None = None) -> str:
         """For people to compare. It covers all identity keys of a device: by default, of this one."""
         crypto = self._loaded()
@@ -99,6 +91,14 @@ class AsyncClient(VaultMethods):
     def verify_pq_fingerprint(self, device: OlmDevice, fingerprint: str) -> None:
         """Verify a device by the fingerprint that its owner gave you. A mismatch raises `ValueError`."""
         fingerprints.verify(self._loaded().olm.device_store, device, fingerprint)
+
+    async def room_pq_status(self, room_id: str) -> RoomStatus | nio.ErrorResponse:
+        """A room's protection, and the devices that hold it back or get no keys in it."""
+        machine, driver, _ = self._for_room(room_id)
+        try:
+            return await driver.run(machine.status(room_id))
+        except RequestFailed as error:
+            return as_response(nio.ErrorResponse, error)
 
     # nio's methods, done by the machine.
 

@@ -1,0 +1,70 @@
+"""`tests/interop/test_js_sdk.py` checks the formats against Element's engine."""
+
+import secrets
+
+import nio
+import pytest
+
+from pqmatrix import CrossSigningError
+from pqmatrix._machine.http import call, client_path
+from support.world import ok
+
+
+def published_keys(world, client):
+    sql = "SELECT keydata FROM e2e_cross_signing_keys WHERE user_id = ? ORDER BY stream_id"
+    return world.server.sql(sql, client.user_id)
+
+
+async def test_a_second_device_needs_the_recovery_key_and_nothing_is_replaced(world):
+    first, second, bob = await world.people("alice", "alice", "bob")
+    recovery_key = await first.cross_sign()
+    keys = published_keys(world, first)
+    assert (len(keys), await first.cross_sign()) == (3, None)
+    mistyped = recovery_key[:-1] + ("2" if recovery_key[-1] != "2" else "3")
+    for secret, cause in {
+        None: "is needed",
+        await bob.cross_sign(): "Wrong recovery key",
+        mistyped: "typing error",
+        "PQV1 AAAA": "vault's recovery key",
+    }.items():
+        with pytest.raises(CrossSigningError, match=cause):
+            await second.cross_sign(secret)
+    assert not await second.is_cross_signed()
+    assert await second.cross_sign("\ufeff" + recovery_key.replace(" ", "\u00a0", 3) + "\r\n") is None
+    assert await second.is_cross_signed()
+    assert published_keys(world, first) == keys
+
+
+async def test_replacing_takes_the_password(world):
+    registrar = nio.AsyncClient(world.server.url)
+    login = ok(await registrar.register(f"u{secrets.token_hex(4)}", "right"))
+    await registrar.close()
+    alice = world.open((login.user_id, login.device_id, login.access_token))
+    old, keys = await alice.cross_sign(), published_keys(world, alice)
+    for password, cause in ((None, "wants the account's password"), ("wrong", "refused the password")):
+        with pytest.raises(CrossSigningError, match=cause):
+            await alice.cross_sign(replace=True, password=password)
+    assert published_keys(world, alice) == keys
+    assert await alice.cross_sign(old, replace=True, password="right") is None
+    assert await alice.cross_sign(replace=True, password="right") not in (None, old)
+    assert len(published_keys(world, alice)) == 9 and await alice.is_cross_signed()
+
+
+async def test_it_mends_the_signature_that_the_upgrade_voids(world):
+    laptop, bot = await world.login("alice"), await world.login("alice", stock=True)
+    recovery_key = await laptop.cross_sign()
+    bot.olm.account.shared = False
+    classical = bot.olm.share_keys()["device_keys"]
+    bot.olm.account.shared = True
+    # As Element does when its user verifies the bot.
+    signing, run = laptop.machine.cross_signing, laptop._crypto.driver.run
+    storage = (await run(signing.storage.find())).unlock(recovery_key)
+    key = await run(signing.storage.load(storage, "m.cross_signing.self_signing"))
+    body = {bot.user_id: {bot.device_id: signing._signed(classical, key)}}
+    assert await run(call("POST", client_path("keys", "signatures", "upload"), body, dict)) == {"failures": {}}
+
+    upgraded = await world.restart(bot)
+    await upgraded.catch_up()
+    assert not await upgraded.is_cross_signed()
+    await upgraded.cross_sign(recovery_key)
+    assert await upgraded.is_cross_signed()
