@@ -44,7 +44,8 @@ impl StorageKey {
     /// Checks this key against a published check value.
     pub fn check(&self, iv: [u8; 16], mac: &[u8]) -> Result<()> {
         let (cipher, mac_key) = self.keys("")?;
-        hmac::verify(&mac_key, &counter_mode(&cipher, iv, &[0; 32])?, mac).map_err(|_| Error::Unauthentic("storage key"))
+        hmac::verify(&mac_key, &counter_mode(&cipher, iv, &[0; 32])?, mac)
+            .map_err(|_| Error::Unauthentic("storage key"))
     }
 
     /// Encrypts a cross-signing key under the name of its account data.

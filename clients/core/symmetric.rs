@@ -50,7 +50,10 @@ impl hkdf::KeyType for TwoKeys {
 /// The two halves of 64 bytes of plain HKDF-SHA256, for Matrix's own formats.
 pub(crate) fn hkdf_pair(salt: &[u8], key: &Secret, info: &[u8]) -> Result<(Secret, Secret)> {
     let mut keys = Zeroizing::new([0; 64]);
-    hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(key.expose()).expand(&[info], TwoKeys)?.fill(keys.as_mut_slice())?;
+    hkdf::Salt::new(hkdf::HKDF_SHA256, salt)
+        .extract(key.expose())
+        .expand(&[info], TwoKeys)?
+        .fill(keys.as_mut_slice())?;
     let (first, second) = keys.split_at(32);
     Ok((Secret::from_slice(first)?, Secret::from_slice(second)?))
 }

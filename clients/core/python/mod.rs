@@ -124,6 +124,8 @@ impl Keyring {
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    use super::cross_signing::{CrossSigningKey, StorageKey};
+    #[pymodule_export]
     use super::devices::{Descriptor, PrekeyInfo, verify_prekeys, verify_signatures};
     #[pymodule_export]
     use super::kem::{KemSecret, kem_decapsulate, kem_encapsulate, kem_generate, set_kem_provider};
@@ -135,8 +137,6 @@ mod _core {
     use super::signing::{check_signer, verify_attestations, verify_event};
     #[pymodule_export]
     use super::vault::Vault;
-    #[pymodule_export]
-    use super::cross_signing::{CrossSigningKey, StorageKey};
     #[pymodule_export]
     use super::{CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError, UnknownStepError};
 }

@@ -87,6 +87,7 @@ class Delivery(Part):
         room = self._rooms.get(session.room_id)
         floor = Floor(room.min_strength, room.is_authenticated or bool(session.signed))
         yield from self._channels.open_missing(devices, floor, refreshed)
+        yield from self._context.pause()
         lacking = self._epochs.lacking_psk(epoch, devices)
         grants = yield from self._grant(epoch, lacking, floor, refreshed)
         ungranted = {device.id for device in lacking} - grants.keys()

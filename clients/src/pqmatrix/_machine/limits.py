@@ -48,7 +48,7 @@ EPOCH_CANDIDATES = 8
 BATCH = 100
 MODULE_BATCH = 1000
 DEVICES_BETWEEN_PAUSES = 40
-WRAPS_BETWEEN_PAUSES = 250
+WRAPS_BETWEEN_PAUSES = 125
 # The module takes 4 MiB in a request, of which a roster can be 0.8.
 MODULE_BATCH_BYTES = 3_000_000
 # Tries for a request that fails with a server error, and for one that the server keeps refusing.

@@ -80,6 +80,7 @@ class Sender(Part):
             rekey = False
             if not readers and self._outbox.is_empty and (is_delivered or not self._delivery.is_due(session)):
                 return session
+            yield from self._context.pause()
             yield from self._delivery.deliver(session, refreshed)
             yield from self._outbox.flush()
             is_delivered = True

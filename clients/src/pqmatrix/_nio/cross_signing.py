@@ -48,7 +48,7 @@ class CrossSigningMethods(MachineAccess):
                 raise CrossSigningError("The account has a recovery key, which is needed to sign this device")
             if published.has_keys:
                 raise CrossSigningError(
-                    "The account has cross-signing keys but no recovery key. Set up recovery on a device that holds them"
+                    "The account has cross-signing keys but no recovery key; make one on a device that holds them"
                 )
         if unlocked and published.has_keys and not replace:
             await driver.run(machine.cross_signing.sign_with_stored_key(published, unlocked))
