@@ -35,11 +35,18 @@ async def test_a_second_device_needs_the_recovery_key_and_nothing_is_replaced(wo
     assert published_keys(world, first) == keys
 
 
+async def register(world, devices):
+    name, accounts = f"u{secrets.token_hex(4)}", []
+    for number in range(devices):
+        client = nio.AsyncClient(world.server.url, name)
+        login = ok(await (client.login("right") if number else client.register(name, "right")))
+        await client.close()
+        accounts.append((login.user_id, login.device_id, login.access_token))
+    return accounts
+
+
 async def test_replacing_takes_the_password(world):
-    registrar = nio.AsyncClient(world.server.url)
-    login = ok(await registrar.register(f"u{secrets.token_hex(4)}", "right"))
-    await registrar.close()
-    alice = world.open((login.user_id, login.device_id, login.access_token))
+    alice = world.open(*await register(world, 1))
     old, keys = await alice.cross_sign(), published_keys(world, alice)
     for password, cause in ((None, "wants the account's password"), ("wrong", "refused the password")):
         with pytest.raises(CrossSigningError, match=cause):
@@ -51,7 +58,9 @@ async def test_replacing_takes_the_password(world):
 
 
 async def test_it_mends_the_signature_that_the_upgrade_voids(world):
-    laptop, bot = await world.login("alice"), await world.login("alice", stock=True)
+    accounts = await register(world, 3)
+    laptop, bot, unsigned = world.open(accounts[0]), world.open(accounts[1], stock=True), world.open(accounts[2])
+    await world.sync(bot, unsigned)
     recovery_key = await laptop.cross_sign()
     bot.olm.account.shared = False
     classical = bot.olm.share_keys()["device_keys"]
@@ -66,5 +75,11 @@ async def test_it_mends_the_signature_that_the_upgrade_voids(world):
     upgraded = await world.restart(bot)
     await upgraded.catch_up()
     assert not await upgraded.is_cross_signed()
-    await upgraded.cross_sign(recovery_key)
-    assert await upgraded.is_cross_signed()
+    master = (await run(signing.published())).master_key
+    with pytest.raises(CrossSigningError, match="Renew the self-signing key"):
+        await upgraded.cross_sign(recovery_key)
+    await upgraded.cross_sign(recovery_key, renew=True, password="right")
+    assert [await device.is_cross_signed() for device in (upgraded, laptop, unsigned)] == [True, True, False]
+    assert (await run(signing.published())).master_key == master
+    await unsigned.cross_sign(recovery_key)
+    assert await unsigned.is_cross_signed()

@@ -27,10 +27,12 @@ class _Failures(Struct):
 
 
 class Published(NamedTuple):
-    has_keys: bool
+    master_key: str
     # Empty unless the master key has signed it.
     self_signing_key: str
     is_device_signed: bool
+    # The keys of the user's other devices that it has signed, by device id.
+    signed_devices: dict[str, _Json]
 
 
 @dataclass
@@ -40,35 +42,53 @@ class CrossSigning(Part):
 
     def published(self) -> Flow[Published]:
         me = self._context.me
-        body = {"device_keys": {me.user_id: [me.device_id]}}
+        body: _Json = {"device_keys": {me.user_id: []}}
         answer = yield from call("POST", client_path("keys", "query"), body, _Query)
         master, self_signing = answer.master_keys.get(me.user_id, {}), answer.self_signing_keys.get(me.user_id, {})
         key = _public(self_signing) if is_signed(self_signing, me.user_id, _public(master), _public(master)) else ""
         # Our own keys with the listed signatures, since one over our keys from before the upgrade is void.
-        listed = answer.device_keys.get(me.user_id, {}).get(me.device_id, {})
+        devices = answer.device_keys.get(me.user_id, {})
+        listed = devices.pop(me.device_id, {})
         device = {**self._stock.device_keys(), "signatures": listed.get("signatures")}
-        return Published(bool(master), key, is_signed(device, me.user_id, key, key))
+        signed = {name: keys for name, keys in devices.items() if is_signed(keys, me.user_id, key, key)}
+        return Published(_public(master), key, is_signed(device, me.user_id, key, key), signed)
 
     def sign_with_stored_key(self, published: Published, storage: Unlocked) -> Flow[None]:
-        key = yield from self.storage.load(storage, "m.cross_signing.self_signing")
-        if key.public != published.self_signing_key:
+        yield from self._sign_devices((yield from self._load(storage, "self_signing", published.self_signing_key)), {})
+        # Synapse answers 200, and keeps the void signature, if this key has signed the device id before.
+        if not (yield from self.published()).is_device_signed:
+            raise CrossSigningError(
+                "The server keeps this device's signature from before its upgrade, and takes no second one by the "
+                "same key. Renew the self-signing key, or log in as a new device"
+            )
+
+    def renew(self, published: Published, storage: Unlocked, password: str | None) -> Flow[None]:
+        """A new self-signing key under the same master key, which signs all that the old one did, and us."""
+        master, key = (yield from self._load(storage, "master", published.master_key)), CrossSigningKey()
+        yield from self._publish({"self_signing": key}, master, password)
+        yield from self.storage.store(storage, "m.cross_signing.self_signing", key)
+        yield from self._sign_devices(key, published.signed_devices)
+
+    def _load(self, storage: Unlocked, usage: str, published_key: str) -> Flow[CrossSigningKey]:
+        key = yield from self.storage.load(storage, f"m.cross_signing.{usage}")
+        if key.public != published_key:
             raise CrossSigningError(
                 "The account's secret storage holds other cross-signing keys than the published ones"
             )
-        yield from self._sign_device(key)
+        return key
 
     def create(self, storage: Unlocked | None, password: str | None) -> Flow[str | None]:
         """Make new keys. Without `storage`, also make that, and return its recovery key."""
         keys = {usage: CrossSigningKey() for usage in ("master", "self_signing", "user_signing")}
         # First, since only this can be refused, and the old secrets must outlive a refusal.
-        yield from self._publish(keys, password)
+        yield from self._publish(keys, keys["master"], password)
         recovery_key = None
         try:
             if storage is None:
                 storage, recovery_key = yield from self.storage.create()
             for usage, key in keys.items():
                 yield from self.storage.store(storage, f"m.cross_signing.{usage}", key)
-            yield from self._sign_device(keys["self_signing"])
+            yield from self._sign_devices(keys["self_signing"], {})
             if recovery_key:
                 yield from self.storage.make_default(storage)
         except RequestFailed as error:
@@ -77,12 +97,12 @@ class CrossSigning(Part):
             ) from error
         return recovery_key
 
-    def _publish(self, keys: dict[str, CrossSigningKey], password: str | None) -> Flow[None]:
+    def _publish(self, keys: dict[str, CrossSigningKey], master: CrossSigningKey, password: str | None) -> Flow[None]:
         user_id, body = self._context.me.user_id, dict[str, Any]()
         for usage, key in keys.items():
             content = {"user_id": user_id, "usage": [usage], "keys": {f"ed25519:{key.public}": key.public}}
             body[f"{usage}_key"] = (
-                sign(self._context, [content])[0] if usage == "master" else self._signed(content, keys["master"])
+                sign(self._context, [content])[0] if usage == "master" else self._signed(content, master)
             )
         if password is not None:
             body["auth"] = {
@@ -100,10 +120,11 @@ class CrossSigning(Part):
                 raise CrossSigningError(f"{cause}; no keys were changed") from error
             raise
 
-    def _sign_device(self, key: CrossSigningKey) -> Flow[None]:
-        """We sign the keys that we hold, never the server's copy of them."""
+    def _sign_devices(self, key: CrossSigningKey, others: dict[str, _Json]) -> Flow[None]:
+        """For this device we sign the keys that we hold, never the server's copy of them."""
         me = self._context.me
-        body = {me.user_id: {me.device_id: self._signed(self._stock.device_keys(), key)}}
+        devices = others | {me.device_id: self._stock.device_keys()}
+        body = {me.user_id: {name: self._signed(keys, key) for name, keys in devices.items()}}
         answer = yield from call("POST", client_path("keys", "signatures", "upload"), body, _Failures)
         if answer.failures:
             raise RequestFailed(f"The server refused the signature: {answer.failures!a:.200}")

@@ -19,23 +19,32 @@ class CrossSigningMethods(MachineAccess):
             raise CrossSigningError(str(error)) from error
 
     async def cross_sign(
-        self, recovery_key: str | None = None, *, replace: bool = False, password: str | None = None
+        self,
+        recovery_key: str | None = None,
+        *,
+        renew: bool = False,
+        replace: bool = False,
+        password: str | None = None,
     ) -> str | None:
         """Sign this device with the account's cross-signing keys, which are made if there are none.
 
         Args:
             recovery_key: The account's recovery key or security phrase, if it has one. It is not the vault's.
+            renew: Make a new self-signing key, for a device that was cross-signed before its upgrade to pqmatrix.
+                The master key stays, and the user's other devices are signed again.
             replace: Make new keys although there are some. Everyone must then verify the user again.
-            password: The account's, which servers ask for before they replace keys.
+            password: The account's, which servers ask for before they renew or replace keys.
 
         Returns the account's recovery key if a new one was made. Show it once: it is stored nowhere.
         """
         try:
-            return await self._cross_sign(recovery_key, replace, password)
+            return await self._cross_sign(recovery_key, renew, replace, password)
         except RequestFailed as error:
             raise CrossSigningError(str(error)) from error
 
-    async def _cross_sign(self, recovery_key: str | None, replace: bool, password: str | None) -> str | None:
+    async def _cross_sign(
+        self, recovery_key: str | None, renew: bool, replace: bool, password: str | None
+    ) -> str | None:
         machine, driver, _ = self._online()
         await driver.run(machine.publish_identity())
         published = await driver.run(machine.cross_signing.published())
@@ -46,12 +55,17 @@ class CrossSigningMethods(MachineAccess):
         if not (replace or unlocked):
             if storage:
                 raise CrossSigningError("The account has a recovery key, which is needed to sign this device")
-            if published.has_keys:
+            if published.master_key:
                 raise CrossSigningError(
                     "The account has cross-signing keys but no recovery key; make one on a device that holds them"
                 )
-        if unlocked and published.has_keys and not replace:
-            await driver.run(machine.cross_signing.sign_with_stored_key(published, unlocked))
+        if unlocked and published.master_key and not replace:
+            signing = machine.cross_signing
+            await driver.run(
+                signing.renew(published, unlocked, password)
+                if renew
+                else signing.sign_with_stored_key(published, unlocked)
+            )
             return None
         # Without the password, the server itself refuses to replace keys that appeared meanwhile.
         return await driver.run(machine.cross_signing.create(unlocked, password))
