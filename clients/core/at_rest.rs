@@ -16,7 +16,7 @@ use zeroize::Zeroizing;
 
 use crate::channel::Channel;
 use crate::device::Identity;
-use crate::encoding::{Reader, VERSION};
+use crate::encoding::Reader;
 use crate::epoch::Epoch;
 use crate::error::{Error, Result};
 use crate::megolm::RoomKey;
@@ -24,6 +24,8 @@ use crate::prekey::PrekeySecret;
 use crate::symmetric::{Secret, label, random};
 use crate::vault::VaultWriter;
 
+/// Apart from the wire's. Field names of stored types are part of it; `tests/formats` holds a frozen sample.
+const VERSION: u8 = 1;
 const MALFORMED: Error = Error::Malformed("stored secret");
 
 /// State that is stored as JSON. The kind keeps one type of blob from being opened as another.
@@ -105,7 +107,7 @@ impl Keyring {
     /// The inverse of [`Keyring::lock`].
     pub fn unlock(locked: &[u8], passphrase: &str) -> Result<Self> {
         let mut reader = Reader::new(locked, "keyring");
-        reader.version()?;
+        reader.constant(VERSION, "store version")?;
         let key = passphrase_key(passphrase, u32::from_be_bytes(reader.array()?), reader.take(16)?)?;
         serde_json::from_slice(&key.decrypt(&label("store-keyring"), reader.rest(), "passphrase")?)
             .map_err(|_| MALFORMED)
@@ -137,7 +139,7 @@ impl Keyring {
 
     fn decrypt(&self, kind: &str, blob: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
         let mut reader = Reader::new(blob, "stored secret");
-        reader.version()?;
+        reader.constant(VERSION, "store version")?;
         self.store_key.decrypt(&label(kind), reader.rest(), "stored secret")
     }
 }

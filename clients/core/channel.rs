@@ -49,16 +49,18 @@ impl Channel {
 
     /// Opens a channel's first message, and checks its endorsement if it has one.
     ///
-    /// The caller must have checked the initiator's descriptor, by [`Handshake::verify_identity`] or otherwise.
-    ///
-    /// [`Handshake::verify_identity`]: crate::pqxdh::Handshake::verify_identity
+    /// The initiator's self-signature is checked too, unless its descriptor is the `verified` one.
     pub fn accept(
         our: &Identity,
         prekey: &PrekeySecret,
         message: &Envelope,
         now: u64,
+        verified: Option<&[u8]>,
     ) -> Result<(Self, Vec<u8>)> {
         let handshake = message.handshake.as_ref().ok_or(Error::Malformed("first message"))?;
+        if verified != Some(handshake.initiator.descriptor) {
+            handshake.verify_identity()?;
+        }
         let agreement = pqxdh::respond(our, prekey, handshake)?;
         if let Some(endorsement) = &message.endorsement {
             endorsement.verify(&handshake.initiator, "handshake", &agreement.transcript)?;

@@ -42,7 +42,7 @@ impl<'a> Handshake<'a> {
     }
 
     /// Checks that the initiator signed its descriptor.
-    pub fn verify_identity(&self) -> Result<()> {
+    pub(crate) fn verify_identity(&self) -> Result<()> {
         self.initiator.verify("identity", &[], self.self_signature)
     }
 }

@@ -54,7 +54,7 @@ impl Party {
     }
 
     fn accept(&self, prekey: &PrekeySecret, message: &[u8]) -> Result<(Channel, Vec<u8>)> {
-        Channel::accept(&self.keyring.identity, prekey, &Envelope::decode(message)?, 0)
+        Channel::accept(&self.keyring.identity, prekey, &Envelope::decode(message)?, 0, None)
     }
 }
 

@@ -83,3 +83,23 @@ async def test_it_mends_the_signature_that_the_upgrade_voids(world):
     assert (await run(signing.published())).master_key == master
     await unsigned.cross_sign(recovery_key)
     assert await unsigned.is_cross_signed()
+
+
+async def test_a_server_that_hides_the_keys_does_not_get_them_replaced(world):
+    first, second = map(world.open, await register(world, 2))
+    recovery_key, keys = await first.cross_sign(), published_keys(world, first)
+    world.proxy.after("/keys/query", lambda exchange: exchange.response.update(master_keys={}), client=second)
+    for renew, cause in ((False, "no keys were changed"), (True, "no cross-signing keys to renew")):
+        with pytest.raises(CrossSigningError, match=cause):
+            await second.cross_sign(recovery_key, renew=renew, password="right")
+    assert published_keys(world, first) == keys
+
+
+async def test_a_renewal_that_broke_off_can_be_repeated(world):
+    first, second = map(world.open, await register(world, 2))
+    recovery_key = await first.cross_sign()
+    world.proxy.after("/keys/signatures/upload", lambda e: e.response.update(failures={"a": {}}), times=1)
+    with pytest.raises(CrossSigningError, match="refused the signature"):
+        await second.cross_sign(recovery_key, renew=True, password="right")
+    await second.cross_sign(recovery_key, renew=True, password="right")
+    assert await first.is_cross_signed() and await second.is_cross_signed()

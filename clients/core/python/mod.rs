@@ -12,7 +12,7 @@ mod rooms;
 mod signing;
 mod vault;
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 use pyo3::exceptions::PyValueError;
@@ -58,15 +58,18 @@ fn in_batch<T: Sync, R: Send>(
     static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
     let share = items.len().div_ceil(*CORES).max(ITEMS_PER_THREAD);
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
-    let fill = |(items, results): (&[T], &mut [Option<R>])| {
-        items.iter().zip(results).for_each(|(item, result)| *result = work(item));
+    let helpers = items.len().div_ceil(share).saturating_sub(1);
+    let parts = Mutex::new(items.chunks(share).zip(results.chunks_mut(share)));
+    let drain = || {
+        while let Some((items, results)) = parts.lock().ok().and_then(|mut parts| parts.next()) {
+            items.iter().zip(results).for_each(|(item, result)| *result = work(item));
+        }
     };
     py.detach(|| {
         thread::scope(|scope| {
-            let mut parts = items.chunks(share).zip(results.chunks_mut(share));
-            let ours = parts.next();
-            parts.for_each(|part| drop(scope.spawn(|| fill(part))));
-            ours.into_iter().for_each(fill);
+            // A thread that cannot start leaves its part to the others.
+            (0..helpers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, drain)));
+            drain();
         });
     });
     results

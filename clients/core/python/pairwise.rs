@@ -9,7 +9,6 @@ use crate::device::{Device, Digest};
 use crate::envelope::{ChannelId, Envelope};
 use crate::error::Result;
 use crate::pq_ratchet::Cadence;
-use crate::pqxdh::Handshake;
 use crate::prekey::{KeyId, Prekey, PrekeySecret};
 
 #[pyclass(frozen, get_all, module = "pqmatrix._core")]
@@ -61,12 +60,8 @@ impl Keyring {
     ) -> Result<(Blob, Vec<u8>)> {
         py.detach(|| {
             let (prekey, message): (PrekeySecret, _) = (self.0.load(prekey)?, Envelope::decode(message)?);
-            let stranger = message
-                .handshake
-                .as_ref()
-                .filter(|first| Some(first.initiator.descriptor) != verified_initiator);
-            stranger.map(Handshake::verify_identity).transpose()?;
-            let (channel, plaintext) = Channel::accept(&self.0.identity, &prekey, &message, now)?;
+            let (channel, plaintext) =
+                Channel::accept(&self.0.identity, &prekey, &message, now, verified_initiator)?;
             Ok((self.0.save(&channel)?, plaintext))
         })
     }

@@ -42,7 +42,7 @@ fn fixture() -> Result<Fixture> {
     let prekey = Prekey::verify(&public, &me)?;
     let (channel, first) =
         Channel::initiate(&keyring.identity, &me, &prekey, true, 0)?.encrypt(b"first", EVERY_TURN, 0)?;
-    let reply = Channel::accept(&keyring.identity, &secret, &Envelope::decode(&first)?, 0)?
+    let reply = Channel::accept(&keyring.identity, &secret, &Envelope::decode(&first)?, 0, None)?
         .0
         .encrypt(b"reply", EVERY_TURN, 0)?
         .1;
@@ -83,7 +83,8 @@ fn decode_all(bytes: &[u8]) {
         let _ =
             (Channel::initiate(&keyring.identity, &me, &unchecked, false, 0), epoch.wrap(&me, &unchecked));
     }
-    let _ = Envelope::decode(bytes).map(|message| Channel::accept(&keyring.identity, prekey, &message, 0));
+    let _ =
+        Envelope::decode(bytes).map(|message| Channel::accept(&keyring.identity, prekey, &message, 0, None));
     let _ = Envelope::decode(bytes).map(|message| keyring.load::<Channel>(initiator)?.decrypt(&message, 0));
     let _ = (verify_attestation(bytes, &me), vault.unpack(bytes));
     let _ = Wrap::decode(bytes).map(|wrap| Epoch::from_wrap(&epoch.id, b"header", &me, prekey, &wrap));

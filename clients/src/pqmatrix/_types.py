@@ -79,6 +79,7 @@ class Obstacle(Enum):
     UNSUPPORTED = "the device's post-quantum identity is in a format that this release does not know"
     WEAK_KEM = "the device's KEM is weaker than the room or this client allows"
     UNAVAILABLE_KEM = "the device's KEM needs liboqs, which the sender lacks"
+    NO_DEVICE_LIST = "the user's server has not listed their devices"
     UNATTESTED = "the device has not yet signed its prekeys with ML-DSA"
     REPLACED = "the device took the place of a pinned one, and its fingerprint has not been compared"
     IDENTITY_CHANGED = "the device was verified, and its keys have changed or come back after deletion"

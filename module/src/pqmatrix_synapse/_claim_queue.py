@@ -1,8 +1,9 @@
 """Lets small claims that arrive together share one transaction, which is most of what a claim costs."""
 
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
-from twisted.internet.defer import DeferredLock
+from twisted.internet.defer import DeferredLock, DeferredSemaphore
 
 from ._database import Database
 from ._devices import Address, check_distinct
@@ -12,6 +13,8 @@ from ._prekeys import Prekeys
 # Larger claims run alone, so that nobody waits long behind them.
 SMALL_CLAIM = 8
 _GROUP = 64
+# A user's further claims wait outside the queue, so a flood delays mostly its own.
+_TICKETS_PER_USER = 8
 
 
 @dataclass
@@ -27,14 +30,16 @@ class ClaimQueue:
         self._prekeys = prekeys
         self._turn = DeferredLock()
         self._waiting: list[_Ticket] = []
+        self._users: WeakValueDictionary[str, DeferredSemaphore] = WeakValueDictionary()
 
     async def claim(self, caller: Address, claim: Claim) -> Keys:
         """Nothing waits for company: a group is whatever came during the transaction before it."""
         check_distinct(claim.devices)
-        self._waiting.append(ticket := _Ticket(caller, claim))
-        async with self._database.holding(self._turn):
-            while ticket.outcome is None:
-                await self._serve_group()
+        async with self._database.holding(self._users.setdefault(caller.user_id, DeferredSemaphore(_TICKETS_PER_USER))):
+            self._waiting.append(ticket := _Ticket(caller, claim))
+            async with self._database.holding(self._turn):
+                while ticket.outcome is None:
+                    await self._serve_group()
         if isinstance(ticket.outcome, Exception):
             raise ticket.outcome
         return ticket.outcome

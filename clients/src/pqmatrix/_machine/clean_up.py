@@ -1,4 +1,4 @@
-"""Keeps the store bounded. Room keys, pins and policies are kept for ever; the rest expires."""
+"""Keeps the store bounded. Room keys, replay marks, pins and policies are kept for ever; the rest expires."""
 
 from . import limits
 from .context import Context

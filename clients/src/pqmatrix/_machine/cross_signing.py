@@ -14,6 +14,7 @@ from .secret_storage import SecretStorage, Unlocked
 from .signatures import is_signed, sign, signed_bytes
 
 _Json = dict[str, Any]
+_SELF_SIGNING = "m.cross_signing.self_signing"
 
 
 class _Query(Struct):
@@ -31,8 +32,8 @@ class Published(NamedTuple):
     # Empty unless the master key has signed it.
     self_signing_key: str
     is_device_signed: bool
-    # The keys of the user's other devices that it has signed, by device id.
-    signed_devices: dict[str, _Json]
+    # Unchecked, by device id.
+    other_devices: dict[str, _Json]
 
 
 @dataclass
@@ -50,8 +51,7 @@ class CrossSigning(Part):
         devices = answer.device_keys.get(me.user_id, {})
         listed = devices.pop(me.device_id, {})
         device = {**self._stock.device_keys(), "signatures": listed.get("signatures")}
-        signed = {name: keys for name, keys in devices.items() if is_signed(keys, me.user_id, key, key)}
-        return Published(_public(master), key, is_signed(device, me.user_id, key, key), signed)
+        return Published(_public(master), key, is_signed(device, me.user_id, key, key), devices)
 
     def sign_with_stored_key(self, published: Published, storage: Unlocked) -> Flow[None]:
         yield from self._sign_devices((yield from self._load(storage, "self_signing", published.self_signing_key)), {})
@@ -65,9 +65,12 @@ class CrossSigning(Part):
     def renew(self, published: Published, storage: Unlocked, password: str | None) -> Flow[None]:
         """A new self-signing key under the same master key, which signs all that the old one did, and us."""
         master, key = (yield from self._load(storage, "master", published.master_key)), CrossSigningKey()
+        # The stored key, not one that the server names. It is overwritten last, so a retry finds the same devices.
+        old, user_id = (yield from self.storage.load(storage, _SELF_SIGNING)).public, self._context.me.user_id
+        signed = {name: keys for name, keys in published.other_devices.items() if is_signed(keys, user_id, old, old)}
         yield from self._publish({"self_signing": key}, master, password)
-        yield from self.storage.store(storage, "m.cross_signing.self_signing", key)
-        yield from self._sign_devices(key, published.signed_devices)
+        yield from self._sign_devices(key, signed)
+        yield from self.storage.store(storage, _SELF_SIGNING, key)
 
     def _load(self, storage: Unlocked, usage: str, published_key: str) -> Flow[CrossSigningKey]:
         key = yield from self.storage.load(storage, f"m.cross_signing.{usage}")
@@ -79,6 +82,10 @@ class CrossSigning(Part):
 
     def create(self, storage: Unlocked | None, password: str | None) -> Flow[str | None]:
         """Make new keys. Without `storage`, also make that, and return its recovery key."""
+        if storage and not storage.is_checked:
+            raise CrossSigningError(
+                "The account's secret storage cannot confirm the recovery key, so nothing is put there"
+            )
         keys = {usage: CrossSigningKey() for usage in ("master", "self_signing", "user_signing")}
         # First, since only this can be refused, and the old secrets must outlive a refusal.
         yield from self._publish(keys, keys["master"], password)
@@ -88,9 +95,10 @@ class CrossSigning(Part):
                 storage, recovery_key = yield from self.storage.create()
             for usage, key in keys.items():
                 yield from self.storage.store(storage, f"m.cross_signing.{usage}", key)
-            yield from self._sign_devices(keys["self_signing"], {})
             if recovery_key:
                 yield from self.storage.make_default(storage)
+            # Last, so that a set-up which broke off never looks finished.
+            yield from self._sign_devices(keys["self_signing"], {})
         except RequestFailed as error:
             raise CrossSigningError(
                 f"New keys were published, but the set-up broke off; replace them. {error}"

@@ -74,6 +74,10 @@ class Delivery(Part):
             owed = [device for device in owed if device.pin != Pin.USURPER]
         return [device for device in self._to_try(owed) if device.is_post_quantum or room.mode < REQUIRED]
 
+    def _still_allowed(self, devices: Sequence[Device]) -> list[Device]:
+        """The application or a sync may have shut a device out while we waited."""
+        return [device for device in self._devices.by_ids(d.id for d in devices) if device.may_get_keys]
+
     def _to_try(self, devices: list[Device]) -> list[Device]:
         waiting = self._context.backing_off(f"reach {device.id}" for device in devices)
         return [device for device in devices if device.may_get_keys and f"reach {device.id}" not in waiting]
@@ -105,7 +109,7 @@ class Delivery(Part):
                         session.room_id, epoch.id, sealed[indices[d.id]], post_quantum, grants.get(d.id), rekey, signed
                     ),
                 )
-                for d in batch
+                for d in self._still_allowed(batch)
                 if d.id not in ungranted
             ]
             with self._store.transaction():

@@ -21,6 +21,8 @@ from .http import Flow, RequestFailed, call, client_path
 T = TypeVar("T")
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
 _DEFAULT_KEY = "m.secret_storage.default_key"
+# With fewer, a server could guess the phrase cheaply from what we store.
+_MIN_ROUNDS = 100_000
 _KEY_PREFIX = b"\x8b\x01"
 
 
@@ -54,6 +56,8 @@ class _Secret(Struct):
 class Unlocked(NamedTuple):
     id: str
     key: StorageKey
+    # Old storages have no check value, and any phrase gives some key.
+    is_checked: bool = True
 
 
 class Storage(NamedTuple):
@@ -72,7 +76,7 @@ class Storage(NamedTuple):
         try:
             if raw := _read_recovery_key(secret):
                 key = StorageKey(raw)
-            elif description.passphrase:
+            elif description.passphrase and description.passphrase.iterations >= _MIN_ROUNDS:
                 key = StorageKey.from_passphrase(secret, description.passphrase.salt, description.passphrase.iterations)
             else:
                 raise CrossSigningError(
@@ -82,7 +86,7 @@ class Storage(NamedTuple):
                 key.check(decode_base64(description.iv), decode_base64(description.mac))
         except wire.MALFORMED:
             raise CrossSigningError("Wrong recovery key or security phrase for this account") from None
-        return Unlocked(self.id, key)
+        return Unlocked(self.id, key, bool(description.mac))
 
 
 @dataclass

@@ -118,7 +118,8 @@ class Sender(Part):
         if room.is_authenticated:
             unattested = yield from self._signers.without_attestation(audience.post_quantum)
             audience.excluded += [(device, Obstacle.UNATTESTED) for device in unattested]
-        return audience.blockers
+        absent = self._device_lists.unanswered(self._rooms.readers(room))
+        return audience.blockers + [Blocker(user_id, "", Obstacle.NO_DEVICE_LIST) for user_id in absent]
 
     def _needs_loading(self, room: Room) -> bool:
         return not room.loaded or bool(self._device_lists.stale(self._rooms.readers(room)))

@@ -48,8 +48,10 @@ class CrossSigningMethods(MachineAccess):
         machine, driver, _ = self._online()
         await driver.run(machine.publish_identity())
         published = await driver.run(machine.cross_signing.published())
-        if published.is_device_signed and not replace:
+        if published.is_device_signed and not (renew or replace):
             return None
+        if renew and not published.master_key:
+            raise CrossSigningError("The account has no cross-signing keys to renew")
         storage = await driver.run(machine.cross_signing.storage.find())
         unlocked = await asyncio.to_thread(storage.unlock, recovery_key) if storage and recovery_key else None
         if not (replace or unlocked):
@@ -68,4 +70,4 @@ class CrossSigningMethods(MachineAccess):
             )
             return None
         # Without the password, the server itself refuses to replace keys that appeared meanwhile.
-        return await driver.run(machine.cross_signing.create(unlocked, password))
+        return await driver.run(machine.cross_signing.create(unlocked, password if replace else None))
