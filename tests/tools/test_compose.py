@@ -7,18 +7,25 @@ import ssl
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
 import nio
+import pytest
 import yaml
 
+from pqmatrix_loadtest.bench import tls as tls_suite
+from pqmatrix_loadtest.bench.measure import BenchError, Unavailable
+from pqmatrix_loadtest.bench.options import QUICK
+from pqmatrix_loadtest.caddy import run_caddy
 from pqmatrix_loadtest.homeserver import answers
 from pqmatrix_loadtest.processes import Process, free_port
 from support.services import require
 from support.world import PQ, Client, encryption, ok
 
 ROOT = Path(__file__).parents[2]
+CADDYFILE = ROOT / "deploy/Caddyfile"
 
 
 def program(name):
@@ -51,7 +58,7 @@ async def test_its_config_files_serve_post_quantum_messages_over_hybrid_tls(post
     assert subprocess.run([*init, "other.example", "."], cwd=tmp_path, capture_output=True).returncode == 1
 
     # The test replaces only addresses: loopback, free ports, and its own database.
-    synapse_port, https, health = free_port(), free_port(), free_port()
+    synapse_port = free_port()
     [listener] = yaml.safe_load((ROOT / "deploy/homeserver.yaml").read_bytes())["listeners"]
     local = {
         "listeners": [listener | {"port": synapse_port, "bind_addresses": ["127.0.0.1"]}],
@@ -66,34 +73,18 @@ async def test_its_config_files_serve_post_quantum_messages_over_hybrid_tls(post
         "-c",
         "local.yaml",
     ]
-    environment = {
-        "SERVER_NAME": "localhost",
-        "BIND": "127.0.0.1",
-        "SYNAPSE": f"127.0.0.1:{synapse_port}",
-        "HOME": tmp_path,
-    }
-    environment |= {"HTTP_PORT": free_port(), "HTTPS_PORT": https, "HEALTH_PORT": health}
 
     with ExitStack() as stack:
         stack.callback((synapse := Process("Synapse", command, tmp_path / "synapse.log", cwd=tmp_path)).stop)
         synapse.wait_until(lambda: answers(synapse_port, "/_matrix/org.pqmatrix/v1/capabilities"))
-        run = [caddy, "run", "--config", ROOT / "deploy/Caddyfile"]
-        stack.callback(
-            (
-                proxy := Process("Caddy", run, tmp_path / "caddy.log", env={k: str(v) for k, v in environment.items()})
-            ).stop
-        )
-        certificates = tmp_path / ".local/share/caddy"
-        proxy.wait_until(
-            lambda: answers(health, "/health") and "certificate obtained" in (tmp_path / "caddy.log").read_text()
-        )
+        proxy = stack.enter_context(run_caddy(caddy, CADDYFILE, synapse_port))
 
         # A client that offers both gets the hybrid.
         probe = [
             openssl,
             "s_client",
             "-connect",
-            f"127.0.0.1:{https}",
+            f"127.0.0.1:{proxy.port}",
             "-servername",
             "localhost",
             "-groups",
@@ -104,10 +95,7 @@ async def test_its_config_files_serve_post_quantum_messages_over_hybrid_tls(post
             in subprocess.run(probe, input="", capture_output=True, text=True).stdout
         )
 
-        tls, url = (
-            ssl.create_default_context(cafile=certificates / "pki/authorities/local/root.crt"),
-            f"https://localhost:{https}",
-        )
+        tls, url = ssl.create_default_context(cafile=proxy.root_certificate), f"https://localhost:{proxy.port}"
         async with aiohttp.ClientSession() as http:
             for path, status in {
                 "/_synapse/pqmatrix/v1/status": 404,
@@ -146,3 +134,39 @@ async def test_its_config_files_serve_post_quantum_messages_over_hybrid_tls(post
         await bob.catch_up()
         await alice.close(), await bob.close()
         assert (bob.labels, bob.machine.module.is_present) == ({"hello": PQ}, True)
+
+
+def measure_tls(caddyfile):
+    [table] = tls_suite.run(replace(QUICK, caddy=Path(program("caddy")), caddyfile=caddyfile))
+    return table
+
+
+def with_curves(folder, curves):
+    (path := folder / "changed").write_text(CADDYFILE.read_text().replace("x25519mlkem768 x25519 secp256r1", curves))
+    return path
+
+
+def test_a_hybrid_handshake_adds_a_key_one_way_and_a_ciphertext_the_other():
+    classical, hybrid = measure_tls(CADDYFILE).rows
+    assert (classical.labels, hybrid.labels) == ({"group": "X25519"}, {"group": "X25519MLKEM768"})
+    assert hybrid.baseline is classical
+    assert hybrid.values.keys() == {"handshake_us", "client_cpu_us", "sent_bytes", "received_bytes"}
+    # ML-KEM-768's sizes. An ECDSA signature varies by a few bytes.
+    for column, size in {"sent_bytes": 1184, "received_bytes": 1088}.items():
+        assert hybrid.values[column] - classical.values[column] == pytest.approx(size, abs=16)
+
+
+def test_a_proxy_without_the_hybrid_is_not_measured(tmp_path):
+    with pytest.raises(BenchError, match="a handshake with X25519MLKEM768 failed"):
+        measure_tls(with_curves(tmp_path, "x25519"))
+
+
+def test_a_client_that_negotiates_another_group_is_not_measured(monkeypatch):
+    monkeypatch.setattr(tls_suite, "_CONFIG", tls_suite._CONFIG.format(group="X25519"))
+    with pytest.raises(BenchError, match="was negotiated in place of X25519MLKEM768"):
+        measure_tls(CADDYFILE)
+
+
+def test_a_caddy_that_does_not_know_a_group_is_named(tmp_path):
+    with pytest.raises(Unavailable, match=r"needs Caddy 2\.10 or later: .*unheard-of"):
+        measure_tls(with_curves(tmp_path, "unheard-of"))

@@ -7,11 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ..errors import CommandError
 from .options import Options
 
 
-class BenchError(Exception):
+class BenchError(CommandError):
     """A measured operation did not do its job, so its time means nothing."""
+
+
+class Unavailable(Exception):
+    """A suite needs something that this machine lacks. The message says how to supply it."""
 
 
 def check(condition: object, failure: str) -> None:

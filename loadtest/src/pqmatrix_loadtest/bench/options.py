@@ -1,7 +1,10 @@
-"""How much to measure."""
+"""What to measure, and how much of it."""
 
 from dataclasses import dataclass
 from pathlib import Path
+
+# Each is a module here with `run(options) -> Iterable[Table]`. It is imported only if it is run.
+SUITES = ("kems", "scenarios", "rooms", "vault", "share", "decrypt", "startup", "claims", "latency", "handshake", "tls")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,8 @@ class Options:
     samples: int = 80
     handshakes: int = 1000
     openmls: Path | None = None
+    caddy: Path | None = None
+    caddyfile: Path = Path("deploy/Caddyfile")
 
 
 QUICK = Options(
