@@ -1,4 +1,4 @@
-"""A throwaway Synapse that listens on loopback and contacts nothing else."""
+"""A Synapse for trials and tests, which listens on loopback and contacts nothing else."""
 
 import http.client
 import os
@@ -21,6 +21,8 @@ from .postgres import Postgres
 from .processes import Process, free_port
 
 _UNLIMITED = {"per_second": 1e6, "burst_count": 10**6}
+# For measurements, which make weeks of claims within one hour of the module's clock.
+NO_CLAIM_LIMITS: dict[str, Any] = {"max_claims_per_hour_per_pair": 10**9, "max_claims_per_hour_per_target": 10**9}
 
 
 class Account(NamedTuple):
@@ -39,20 +41,30 @@ def answers(port: int, path: str) -> bool:
 
 
 class Homeserver:
-    def __init__(self, *, module: bool = True, postgres: Postgres | None = None, **module_config: object) -> None:
+    def __init__(
+        self,
+        *,
+        module: bool = True,
+        postgres: Postgres | None = None,
+        port: int = 0,
+        folder: Path | None = None,
+        **module_config: object,
+    ) -> None:
+        """A given `folder` is kept, and may be that of an earlier server. Otherwise nothing is left behind."""
         self.has_module = module
         self.module_config = module_config
-        self.port = free_port()
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.name = "localhost"
         self.postgres_arguments = postgres.create_database() if postgres else None
         self.process: Process | None = None
+        self._kept_folder = folder
 
     def __enter__(self) -> Self:
-        self.folder = Path(tempfile.mkdtemp(prefix="pqmatrix-synapse-"))
+        self.folder = self._kept_folder or Path(tempfile.mkdtemp(prefix="pqmatrix-synapse-"))
         try:
-            (self.folder / "signing.key").write_text(f"ed25519 a_test {encode_base64(secrets.token_bytes(32))}\n")
-            self._secret = secrets.token_hex(16)
+            self._keep("signing.key", f"ed25519 a_test {encode_base64(secrets.token_bytes(32))}\n")
+            self._secret = self._keep("macaroon.key", secrets.token_hex(16))
             self.start()
         except BaseException:
             self.__exit__()
@@ -61,12 +73,23 @@ class Homeserver:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        shutil.rmtree(self.folder)
+        if not self._kept_folder:
+            shutil.rmtree(self.folder)
+
+    def _keep(self, name: str, new: str) -> str:
+        if not (file := self.folder / name).exists():
+            file.write_text(new)
+        return file.read_text()
 
     def start(self) -> None:
         self.write_config()
         self.process = self.launch("homeserver")
         self.process.wait_until(lambda: self.is_up(self.port))
+
+    def settle(self) -> None:
+        """Wait for the indexes that a new Synapse builds in the background."""
+        assert self.process
+        self.process.wait_until(lambda: not self.sql("SELECT 1 FROM background_updates"))
 
     def stop(self) -> None:
         if self.process:

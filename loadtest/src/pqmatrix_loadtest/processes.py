@@ -6,20 +6,23 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil  # type: ignore[import-untyped]
+
+from .errors import CommandError
 
 _START_TIMEOUT = 120
 
 
-class ServerError(Exception):
-    pass
+class ServerError(CommandError):
+    """A server did not start, or did not keep running."""
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """The port is left in TIME_WAIT: a server can bind it, but for a minute the system gives it to nobody else."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 
@@ -37,8 +40,15 @@ class Process:
         while not is_ready():
             if self.child.poll() is not None or time.monotonic() > deadline:
                 self.kill()
-                raise ServerError(f"{self._name} did not start:\n{self._log.read_text(errors='replace')[-3000:]}")
+                raise self._failure("did not start")
             time.sleep(0.1)
+
+    def watch(self) -> NoReturn:
+        """Blocks for as long as the server runs."""
+        raise self._failure(f"stopped with status {self.child.wait()}")
+
+    def _failure(self, what: str) -> ServerError:
+        return ServerError(f"{self._name} {what}:\n{self._log.read_text(errors='replace')[-3000:]}")
 
     def cpu_seconds(self) -> float:
         """With its children, living or dead."""
