@@ -8,7 +8,7 @@ import pytest
 
 from pqmatrix import _oqs
 from pqmatrix_loadtest import cli
-from pqmatrix_loadtest.bench import kems, rooms, scenarios, vault
+from pqmatrix_loadtest.bench import command, kems, rooms, scenarios, tls, vault
 from pqmatrix_loadtest.bench.measure import BenchError
 from pqmatrix_loadtest.bench.network import Network, check_readable
 from pqmatrix_loadtest.bench.options import QUICK
@@ -76,6 +76,21 @@ def test_a_bad_output_path_fails_before_anything_is_measured(bench, tmp_path, ca
     with pytest.raises(SystemExit, match="cannot write"):
         bench("--json", str(tmp_path / "missing" / "results.json"))
     assert not capsys.readouterr().out
+
+
+def test_a_suite_that_cannot_run_is_an_error_only_if_it_was_asked_for(bench, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(command, "SUITES", ("tls", "handshake"))
+    tables = bench()["tables"]
+    assert (tables["tls"]["rows"], list(tables)) == ([], ["tls", "handshake", "targets"])
+    assert "The tls suite was not run: caddy is not on the PATH" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="name it with --caddy"):
+        bench("--suites", "tls")
+    with pytest.raises(SystemExit, match="with --caddyfile"):
+        bench("--suites", "tls", "--caddy", sys.executable, "--caddyfile", str(tmp_path / "missing"))
+    monkeypatch.setattr(tls.SSL, "OPENSSL_VERSION_NUMBER", 0x30000000)
+    with pytest.raises(SystemExit, match="has no ML-KEM"):
+        bench("--suites", "tls")
 
 
 def test_kems_have_their_standard_sizes_and_a_missing_liboqs_is_named(monkeypatch):

@@ -6,17 +6,30 @@ import sys
 from pathlib import Path
 
 import nio
+import pytest
 
 from support.world import PQ, encryption, ok, until
 
 ROOT = Path(__file__).parents[2]
+LOADTEST = Path(sys.executable).with_name("pqmatrix-loadtest")
 
 
 def loadtest(*arguments, **environment):
-    command = [Path(sys.executable).with_name("pqmatrix-loadtest"), *arguments]
+    command = [LOADTEST, *arguments]
     done = subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@pytest.mark.parametrize("command", ["server", "demo", "run", "report", "workload", "locustfile", "bench"])
+def test_help_needs_no_slow_import(command):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", LOADTEST, command, "--help"], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.startswith(f"usage: pqmatrix-loadtest {command}")
+    imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    assert "argparse" in imported
+    assert not imported & {"locust", "matplotlib", "nio", "pqmatrix", "rich", "synapse"}
 
 
 def test_the_demo_tells_its_story_and_cleans_up(tmp_path):

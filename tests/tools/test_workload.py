@@ -9,9 +9,10 @@ import pytest
 import yaml
 
 from pqmatrix_loadtest.load.accounts import read_communities
+from pqmatrix_loadtest.load.files import DEFAULT_WORKLOAD
 from pqmatrix_loadtest.load.plan import Plan
 from pqmatrix_loadtest.load.population import community_sizes, default_active, device_counts
-from pqmatrix_loadtest.load.workload import DEFAULT_FILE, LoadError, Workload, read_workload
+from pqmatrix_loadtest.load.workload import LoadError, Workload, read_workload
 from support import schemas
 
 DEFAULT = read_workload()
@@ -28,7 +29,7 @@ def messages_of(ticks):
 
 
 def test_the_schema_matches_the_reader_and_the_default_file():
-    schemas.validate(yaml.safe_load(DEFAULT_FILE.read_bytes()), "workload")
+    schemas.validate(yaml.safe_load(DEFAULT_WORKLOAD.read_bytes()), "workload")
     published = json.loads((schemas.ROOT / "workload.json").read_bytes())
     assert published["properties"] == msgspec.json.schema(Workload)["$defs"]["Workload"]["properties"]
 

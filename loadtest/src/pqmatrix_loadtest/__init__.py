@@ -1,1 +1,5 @@
-"""Throwaway homeservers, the demo and load tests. The `pqmatrix-loadtest` command is the only public interface."""
+"""A Synapse to try pqmatrix on, a demo, benchmarks and load tests.
+
+This package has no public Python API: any module or name in it may change in any release. Use the
+`pqmatrix-loadtest` command and the files that it reads and writes.
+"""

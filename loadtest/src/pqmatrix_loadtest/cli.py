@@ -1,45 +1,54 @@
 """The `pqmatrix-loadtest` command."""
 
-import argparse
-import asyncio
 import signal
 import sys
+from argparse import Namespace
 
-from .bench.command import add_arguments, run_bench
-from .bench.measure import BenchError
-from .demo import DemoError, run_demo
-from .load import commands as load
-from .load.arm import LOCUSTFILE
-from .load.workload import DEFAULT_FILE, LoadError
-from .processes import ServerError
+from .arguments import make_parser
+from .errors import CommandError
+from .load.files import DEFAULT_WORKLOAD, LOCUSTFILE
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Try pqmatrix on a throwaway Synapse that listens on loopback.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="three clients talk; shows labels, what the server stored, and the bytes")
-    load.add_run_arguments(commands.add_parser("run", help="what users cost a server, classical and post-quantum"))
-    load.add_report_arguments(commands.add_parser("report", help="one report from several runs, with projections"))
-    commands.add_parser("workload", help="print the default workload file")
-    commands.add_parser("locustfile", help="print the path of the file for `locust -f`")
-    add_arguments(commands.add_parser("bench", help="times and sizes beside their classical baselines"))
-    arguments = parser.parse_args()
-    # Unwind, so that the servers stop and their folders go.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    arguments = make_parser().parse_args()
+    # Unwind, so that the servers stop and their folders go. Synapse itself outlives a hang-up.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
-        if arguments.command == "demo":
-            asyncio.run(run_demo())
-        elif arguments.command == "bench":
-            run_bench(arguments)
-        elif arguments.command == "run":
-            load.run(arguments)
-        elif arguments.command == "report":
-            load.report(arguments)
-        elif arguments.command == "workload":
-            print(DEFAULT_FILE.read_text(), end="")
-        else:
-            print(LOCUSTFILE)
-    except (BenchError, DemoError, LoadError, OSError, ServerError) as error:
+        _dispatch(arguments)
+    except (CommandError, OSError) as error:
         sys.exit(f"pqmatrix-loadtest: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _dispatch(arguments: Namespace) -> None:
+    """Imports take seconds, so each command pays only for its own."""
+    match arguments.command:
+        case "server":
+            from .server import serve
+
+            serve(arguments.port, arguments.data, arguments.users)
+        case "demo":
+            import asyncio
+
+            from .demo import run_demo
+
+            asyncio.run(run_demo())
+        case "bench":
+            from .bench.command import run_bench
+
+            run_bench(arguments)
+        case "run":
+            from .load.commands import run
+
+            run(arguments)
+        case "report":
+            from .load.commands import report
+
+            report(arguments)
+        case "workload":
+            print(DEFAULT_WORKLOAD.read_text(), end="")
+        case "locustfile":
+            print(LOCUSTFILE)

@@ -13,6 +13,7 @@ import nio
 
 import pqmatrix
 
+from .errors import CommandError
 from .homeserver import Homeserver
 from .traffic import metered_session
 
@@ -20,8 +21,8 @@ T = TypeVar("T")
 _ENCRYPTION = {"type": "m.room.encryption", "state_key": "", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
 
 
-class DemoError(Exception):
-    pass
+class DemoError(CommandError):
+    """The story did not go as told."""
 
 
 def _expect(kind: type[T], response: object) -> T:

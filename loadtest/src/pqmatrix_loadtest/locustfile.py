@@ -15,7 +15,7 @@ from locust.env import Environment
 from locust.exception import StopUser
 from locust.runners import WorkerRunner
 
-from pqmatrix_loadtest.load.accounts import Account
+from pqmatrix_loadtest.homeserver import Account
 from pqmatrix_loadtest.load.community import Community
 from pqmatrix_loadtest.load.dealer import ASK, DEAL, DONE, Dealer
 from pqmatrix_loadtest.load.pacing import Pause, Progress

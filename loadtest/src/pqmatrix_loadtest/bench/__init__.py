@@ -1,1 +1,1 @@
-"""Benchmarks without a network. `docs/benchmarks.md` gives the method, and `command.py` lists the suites."""
+"""Benchmarks. `docs/benchmarks.md` gives the method, and `options.py` lists the suites."""

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import platform
 from collections.abc import Callable, Iterable
@@ -14,54 +13,12 @@ from typing import Any
 
 from rich.console import Console
 
-from .measure import BenchError
-from .options import QUICK, Options
+from .measure import BenchError, Unavailable
+from .options import QUICK, SUITES, Options
 from .report import Table, Target
 from .targets import summarize
 
-# Each is a module here with `run(options) -> Iterable[Table]`. It is imported only if it is run.
-SUITES = ("kems", "scenarios", "rooms", "vault", "share", "decrypt", "startup", "claims", "latency", "handshake")
 _PACKAGES = ("pqmatrix", "vodozemac", "cryptography", "matrix-nio", "matrix-synapse")
-
-
-def _at_least(minimum: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not minimum <= (value := kind(text)) < math.inf:
-            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
-        return value
-
-    return number
-
-
-def _program(text: str) -> Path:
-    if not (os.path.isfile(text) and os.access(text, os.X_OK)):
-        raise argparse.ArgumentTypeError(f"{text} is not a program; build it with cargo in loadtest/openmls")
-    return Path(text).absolute()
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES, help="default: all")
-    parser.add_argument("--json", type=Path, default=Path("bench.json"), metavar="FILE", help="default: %(default)s")
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that everything runs")
-    parser.add_argument("--openmls", type=_program, metavar="PROGRAM", help="the build of loadtest/openmls")
-
-    def size(name: str, meaning: str, **details: Any) -> None:
-        default = getattr(Options, name.replace("-", "_"))
-        parser.add_argument(f"--{name}", metavar="N", help=f"{meaning}; default: {default}", **details)
-
-    size("seconds", "how long each small operation is repeated", type=_at_least(0, float))
-    size("rounds", "runs of each scenario and room operation", type=_at_least(1))
-    size("prekeys", "prekeys to publish", type=_at_least(1))
-    size("contacts", "devices to contact", type=_at_least(1))
-    size("messages", "messages in the conversation", type=_at_least(1))
-    size("room-sizes", "devices in each room", type=_at_least(3), nargs="+")
-    size("vault-bytes", "bytes to decrypt from the vault", type=_at_least(1))
-    size("share-devices", "devices that get a room key", type=_at_least(1))
-    size("events", "room events to decrypt in each round", type=_at_least(1))
-    size("room-keys", "room keys in the larger store; the smaller has a tenth", type=_at_least(10))
-    size("claim-devices", "devices whose keys are claimed, and so the size of a bulk claim", type=_at_least(1))
-    size("samples", "messages whose latency is measured in each room", type=_at_least(1))
-    size("handshakes", "handshakes of each kind", type=_at_least(1))
 
 
 def run_bench(arguments: argparse.Namespace) -> None:
@@ -81,11 +38,16 @@ def run_bench(arguments: argparse.Namespace) -> None:
         _write(arguments.json, results)
 
     targets: list[Target] = []
-    for suite in dict.fromkeys(arguments.suites):
+    for suite in dict.fromkeys(arguments.suites or SUITES):
         run: Callable[[Options], Iterable[Table]] = import_module(f".{suite}", __package__).run
-        for table in run(options):
-            publish(table)
-            targets += table.targets
+        try:
+            for table in run(options):
+                publish(table)
+                targets += table.targets
+        except Unavailable as cause:
+            if arguments.suites:
+                raise BenchError(f"the {suite} suite cannot run: {cause}") from cause
+            publish(Table(suite, suite, [], [f"The {suite} suite was not run: {cause}"]))
     if targets:
         publish(summarize(targets))
     console.print(f"Wrote {arguments.json}")

@@ -7,8 +7,8 @@ from pqmatrix import Settings
 from pqmatrix._machine.http import Flow, Request, Response
 from pqmatrix._machine.machine import Machine
 
-from ..driving import encrypted_events, read_events, run_flow
-from .fake_server import FakeServer, Json
+from ..driving import Json, encrypted_events, read_events, run_flow
+from .fake_server import FakeServer
 
 T = TypeVar("T")
 

@@ -6,7 +6,6 @@ Users of "module.test" have the module, whose real code runs here on SQLite. Oth
 import json
 import sqlite3
 from collections import defaultdict
-from typing import Any
 from urllib.parse import unquote
 
 import msgspec
@@ -19,7 +18,8 @@ from pqmatrix_synapse._migrate import migrate
 from pqmatrix_synapse._routes import PREFIX, capabilities, make_routes
 from pqmatrix_synapse._sql import Transaction
 
-Json = dict[str, Any]
+from ..driving import Json
+
 # A user id and a device id.
 DeviceAddress = tuple[str, str]
 

@@ -16,7 +16,7 @@ from nio.store import SqliteMemoryStore
 import pqmatrix
 from pqmatrix._machine.wire import MEGOLM
 
-from ..homeserver import Account, Homeserver
+from ..homeserver import NO_CLAIM_LIMITS, Account, Homeserver
 from ..postgres import Postgres, find_postgres
 from .measure import check
 from .options import Options
@@ -39,7 +39,7 @@ def run_live(measure: Callable[["Live", Options], Awaitable[list[Table]]], optio
     logging.getLogger("nio.crypto").setLevel(logging.ERROR)
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres()) if find_postgres() else None
-        server = Homeserver(postgres=postgres, max_claims_per_hour_per_pair=10**9, max_claims_per_hour_per_target=10**9)
+        server = Homeserver(postgres=postgres, **NO_CLAIM_LIMITS)
         return asyncio.run(play(stack.enter_context(server)))
 
 

@@ -12,7 +12,8 @@ import msgspec
 from pqmatrix._machine import wire
 from pqmatrix._machine.http import Request, Response
 
-from .fake_server import FakeServer, Json
+from ..driving import Json
+from .fake_server import FakeServer
 from .measure import Meter, check, stored_bytes
 
 DEVICE_ID = "ABCDEFGHIJ"

@@ -13,8 +13,8 @@ from pqmatrix._machine import limits, wire
 from pqmatrix._machine.http import Request, Response
 from pqmatrix._machine.policy import Floor
 
+from ..driving import Json
 from .driver import Driver
-from .fake_server import Json
 from .measure import check, stored_bytes
 from .network import DEVICE_ID, Network
 

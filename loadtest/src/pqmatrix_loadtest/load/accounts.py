@@ -8,8 +8,6 @@ from ..homeserver import Account
 from .population import community_sizes
 from .workload import LoadError, Workload
 
-__all__ = ["Account", "read_communities"]
-
 
 def read_communities(path: Path, workload: Workload) -> list[list[Account]]:
     try:

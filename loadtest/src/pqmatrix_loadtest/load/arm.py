@@ -5,27 +5,23 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import msgspec
 
-from ..homeserver import Account, Homeserver
+from ..homeserver import NO_CLAIM_LIMITS, Account, Homeserver
 from ..postgres import Postgres
 from ..results import CLASSICAL, PQ_MODULE, Arm
 from .disk import file_bytes, live_bytes
 from .dormant import add_dormant_users
 from .figures import Spent, phase_figures
+from .files import LOCUSTFILE
 from .pacing import Pause, Progress
 from .population import community_sizes, device_counts
 from .workload import LoadError, Workload
 
-LOCUSTFILE = Path(__file__).parents[1] / "locustfile.py"
-# The module's clock is real, so it sees weeks of claims within one hour.
-_NO_RATE_LIMITS = dict.fromkeys(("max_claims_per_hour_per_pair", "max_claims_per_hour_per_target"), 10**9)
-
 
 def server_for(arm: str, postgres: Postgres | None) -> Homeserver:
-    return Homeserver(module=arm == PQ_MODULE, postgres=postgres, **_NO_RATE_LIMITS)
+    return Homeserver(module=arm == PQ_MODULE, postgres=postgres, **NO_CLAIM_LIMITS)
 
 
 def device_owners(active: int, workload: Workload) -> list[str]:
@@ -44,21 +40,14 @@ class ArmRun:
         show: Callable[[str, float], None],
     ) -> None:
         """`show` takes the stage, and the share of the arm that has been played since its last call."""
-        self._server, self._postgres, self._workload, self._active, self._show = (
-            server,
-            postgres,
-            workload,
-            active,
-            show,
-        )
+        self._server, self._postgres = server, postgres
+        self._workload, self._active, self._show = workload, active, show
         self._communities = len(community_sizes(active, workload))
         self._log = server.folder / "locust.log"
 
     def run(self, arm: str, dormant: int) -> Arm:
         server, workload = self._server, self._workload
-        assert server.process
-        # A new Synapse builds some of its indexes in the background.
-        server.process.wait_until(lambda: not server.sql("SELECT 1 FROM background_updates"))
+        server.settle()
         accounts = server.provision(device_owners(self._active, workload))
         onboarding, steady = Spent(), Spent()
         with self._locust(arm, accounts) as locust:

@@ -8,8 +8,8 @@ from pqmatrix._machine.http import Flow
 from pqmatrix._machine.machine import Machine
 
 from ..driving import Json, read_events
+from ..homeserver import Account
 from ..stock_client import StockClient
-from .accounts import Account
 
 Events = list[tuple[str, Json]]
 

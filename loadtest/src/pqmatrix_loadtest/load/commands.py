@@ -9,32 +9,12 @@ from rich.console import Console
 
 from ..report import summary, write_report
 from ..results import ARMS, VERSION, Results
-from ..run import run_load
 from .population import default_active
 from .purposes import purposes_table
+from .run import run_load
 from .workload import LoadError, read_workload
 
 _RESULTS = "results.json"
-
-
-def _people(text: str) -> int:
-    if not text.isdecimal() or int(text) < 2:
-        raise argparse.ArgumentTypeError(f"must be a whole number, at least 2, not {text!r}")
-    return int(text)
-
-
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--users", type=_people, default=50, help="users in the database; default: %(default)s")
-    parser.add_argument("--active", type=_people, help="those who talk; default: 12, 24 from 1,000 users, and so on")
-    parser.add_argument("--workload", type=Path, metavar="FILE", help="see the `workload` command")
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS, help="default: all")
-    parser.add_argument("--sqlite", action="store_true", help="even if PostgreSQL is installed")
-    parser.add_argument("--out", type=Path, metavar="DIR", help=f"for {_RESULTS} and report.html")
-
-
-def add_report_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="DIR", help="the --out of a run")
-    parser.add_argument("--out", type=Path, metavar="FILE", default=Path("report.html"), help="default: %(default)s")
 
 
 def run(arguments: argparse.Namespace) -> None:

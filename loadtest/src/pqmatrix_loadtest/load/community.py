@@ -8,7 +8,7 @@ from pqmatrix import Settings
 from pqmatrix._machine.http import Request, Response
 
 from ..driving import Json
-from .accounts import Account
+from ..homeserver import Account
 from .clients import Classical, PostQuantum
 from .device import Device
 from .meter import count_exchange

@@ -10,8 +10,8 @@ from locust.contrib.fasthttp import FastHttpSession
 from pqmatrix._machine.http import Request, RequestFailed, Response
 from pqmatrix._machine.module_api import PREFIX
 
+from ..homeserver import Account
 from ..traffic import purpose_of
-from .accounts import Account
 
 _RATE_LIMITED_TRIES = 20
 

@@ -10,12 +10,14 @@ from msgspec import Meta
 
 from pqmatrix._types import MlKem
 
-DEFAULT_FILE = Path(__file__).with_name("workload.yaml")
+from ..errors import CommandError
+from .files import DEFAULT_WORKLOAD
+
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-class LoadError(Exception):
-    """The load test cannot go on. The message says why."""
+class LoadError(CommandError):
+    """The load test cannot go on."""
 
 
 class Workload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,7 +59,7 @@ class Workload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def read_workload(path: Path | None = None) -> Workload:
     try:
-        settings = _settings(DEFAULT_FILE) | (_settings(path) if path else {})
+        settings = _settings(DEFAULT_WORKLOAD) | (_settings(path) if path else {})
         settings["kem"] = settings["kem"].upper()
         if settings["kem"] not in get_args(MlKem):
             raise ValueError(f"kem must be one of {', '.join(get_args(MlKem))}")

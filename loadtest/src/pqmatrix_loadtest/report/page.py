@@ -11,7 +11,7 @@ from . import breakdown, findings, projection, tables, units, workload
 
 def write_report(runs: list[Results], path: Path) -> None:
     """Writes one page that needs no network and no script. Its measured figures are the largest run's."""
-    # matplotlib takes a second to import, which no other command should pay.
+    # matplotlib takes a second to import, which a run without a report should not pay.
     from . import plots
 
     runs = projection.by_size(runs)

@@ -13,11 +13,11 @@ import psutil  # type: ignore[import-untyped]
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
-from .load.arm import ArmRun, device_owners, server_for
-from .load.disk import database_name
-from .load.workload import Workload
-from .postgres import Postgres, find_postgres
-from .results import Host, Results
+from ..postgres import Postgres, find_postgres
+from ..results import Host, Results
+from .arm import ArmRun, device_owners, server_for
+from .disk import database_name
+from .workload import Workload
 
 # Without a terminal, progress is a line for each such share of an arm.
 _PROGRESS_STEP = 0.25

@@ -1,0 +1,114 @@
+"""The command line. It imports nothing slow, so that help and mistakes are answered at once."""
+
+import math
+import re
+import shutil
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .bench.options import SUITES, Options
+from .results import ARMS
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser(description="Try and measure pqmatrix. Every server that this starts listens on loopback.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    _server(command("server", "run a Synapse with the module until Ctrl-C, to try the pqmatrix command on"))
+    command("demo", "let three clients talk, and show the labels, what the server stored, and the bytes")
+    _run(command("run", "measure what users cost a server, classical and post-quantum"))
+    _report(command("report", "make one report from one or more runs, with projections"))
+    command("workload", "print the default workload file")
+    command("locustfile", "print the path of the file for `locust -f`")
+    _bench(command("bench", "measure times and sizes beside their classical baselines"))
+    return parser
+
+
+def _server(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--port", type=_port, default=8008, help="0 takes a free one; default: %(default)s")
+    add("--data", type=Path, metavar="DIR", help="keep everything here for the next start; default: keep nothing")
+    add("--users", type=_user, nargs="+", default=["alice", "bob"], metavar="NAME", help="default: alice bob")
+
+
+def _run(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--users", type=_at_least(2), default=50, metavar="N", help="users in the database; default: %(default)s")
+    add(
+        "--active",
+        type=_at_least(2),
+        metavar="N",
+        help="those who talk; default: one community of the workload, two from 1,000 users, three from 10,000",
+    )
+    add("--workload", type=Path, metavar="FILE", help="default: what the `workload` command prints")
+    add("--arms", nargs="+", choices=ARMS, default=ARMS, help="default: all")
+    add("--sqlite", action="store_true", help="use SQLite even if PostgreSQL is installed")
+    add("--out", type=Path, metavar="DIR", help="for results.json and report.html; default: write nothing")
+
+
+def _report(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", nargs="+", type=Path, metavar="RUN", help="the --out of a run, or its results.json")
+    add("--out", type=Path, metavar="FILE", default=Path("report.html"), help="default: %(default)s")
+
+
+def _bench(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--suites", nargs="+", choices=SUITES, metavar="SUITE", help="of %(choices)s; default: all that can run")
+    add("--json", type=Path, default=Path("bench.json"), metavar="FILE", help="the results; default: %(default)s")
+    add("--quick", action="store_true", help="tiny sizes, to see that everything runs")
+    add("--openmls", type=_program, metavar="PROGRAM", help="for rooms: the build of loadtest/openmls; default: none")
+    add("--caddy", type=_program, metavar="PROGRAM", help="for tls: Caddy 2.10 or later; default: the one on the PATH")
+    add("--caddyfile", type=Path, metavar="FILE", help=f"for tls: the proxy's config; default: {Options.caddyfile}")
+
+    def size(name: str, meaning: str, **details: Any) -> None:
+        default = getattr(Options, name.replace("-", "_"))
+        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+        add(f"--{name}", metavar="N", help=f"{meaning}; default: {shown}", **details)
+
+    size("seconds", "how long each small operation is repeated", type=_at_least(0, float))
+    size("rounds", "runs of each larger operation, of which the median counts", type=_at_least(1))
+    size("prekeys", "prekeys to publish", type=_at_least(1))
+    size("contacts", "devices to contact", type=_at_least(1))
+    size("messages", "messages in the conversation", type=_at_least(1))
+    size("room-sizes", "devices in each room", type=_at_least(3), nargs="+")
+    size("vault-bytes", "bytes to decrypt from the vault", type=_at_least(1))
+    size("share-devices", "devices that get a room key", type=_at_least(1))
+    size("events", "room events to decrypt in each round", type=_at_least(1))
+    size("room-keys", "room keys in the larger store; the smaller has a tenth", type=_at_least(10))
+    size("claim-devices", "devices whose keys are claimed, and so the size of a bulk claim", type=_at_least(1))
+    size("samples", "messages whose latency is measured in each room", type=_at_least(1))
+    size("handshakes", "handshakes of each kind, in handshake and tls", type=_at_least(1))
+
+
+def _at_least(minimum: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not minimum <= (value := kind(text)) < math.inf:
+            raise ArgumentTypeError(f"must be at least {minimum}")
+        return value
+
+    return number
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"must be a number from 0 to 65535, not {text!r}")
+    return int(text)
+
+
+def _user(text: str) -> str:
+    """Narrower than Matrix's rule, since it also names a file."""
+    if not re.fullmatch(r"[a-z][a-z0-9._-]{0,63}", text):
+        raise ArgumentTypeError(f"{text!r} must start with a-z and have at most 64 of a-z, 0-9, '.', '_' and '-'")
+    return text
+
+
+def _program(text: str) -> Path:
+    if not (path := shutil.which(text) or shutil.which(Path(text).absolute())):
+        raise ArgumentTypeError(f"{text} is not a program")
+    return Path(path).absolute()
