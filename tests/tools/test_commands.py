@@ -52,6 +52,8 @@ async def test_the_example_bot_answers(world):
     try:
         room = ok(await alice.room_create(invite=[bot_id], initial_state=[encryption("required")])).room_id
         await until(lambda: list(alice.device_store.active_user_devices(bot_id)), alice)
+        # Its device is listed a moment before its prekeys are.
+        await until(lambda: world.server.sql("SELECT 1 FROM pqmatrix_devices WHERE user_id = ?", bot_id))
         await alice.say(room, "hello")
         await until(lambda: alice.texts, alice)
         assert alice.labels["[post-quantum] hello"] is PQ

@@ -168,5 +168,5 @@ def test_a_client_that_negotiates_another_group_is_not_measured(monkeypatch):
 
 
 def test_a_caddy_that_does_not_know_a_group_is_named(tmp_path):
-    with pytest.raises(Unavailable, match=r"needs Caddy 2\.10 or later: .*unheard-of"):
+    with pytest.raises(Unavailable, match=r"needs Caddy 2\.10 or later, and .*unheard-of"):
         measure_tls(with_curves(tmp_path, "unheard-of"))

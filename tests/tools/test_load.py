@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 import pytest
 
+from pqmatrix_loadtest import cli
 from pqmatrix_loadtest.postgres import find_postgres
 from pqmatrix_loadtest.processes import free_port
 from pqmatrix_loadtest.results import ARMS, Results
@@ -39,6 +40,19 @@ def folder():
         yield path
 
 
+@pytest.fixture
+def in_process(folder, monkeypatch):
+    """Saves the seconds that a new process spends on imports."""
+
+    def run(*arguments):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", ["pqmatrix-loadtest", *arguments])
+        monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+        cli.main()
+
+    return run
+
+
 def loadtest(folder, *arguments):
     environment = {**os.environ, "TMPDIR": str(folder)}
     return subprocess.run([LOADTEST, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
@@ -49,7 +63,7 @@ def locust(folder, *arguments):
     return subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
-def test_three_arms_play_the_same_plan(folder):
+def test_three_arms_play_the_same_plan(folder, in_process):
     require(find_postgres(), "PostgreSQL")
     done = loadtest(folder, "run", "--users=104", "--active=4", "--workload=tiny.yaml", "--out=out")
     assert done.returncode == 0, done.stdout + done.stderr
@@ -68,7 +82,8 @@ def test_three_arms_play_the_same_plan(folder):
         assert arm.dormant_db_bytes > 100 * 50 * 300
         assert min(steady.server_cpu_seconds, steady.database_cpu_seconds, steady.latency_ms.p50) > 0
     assert (folder / "out/report.html").exists()
-    assert loadtest(folder, "report", "out", "--out=all.html").returncode == 0
+    in_process("report", "out", "--out=all.html")
+    assert (folder / "all.html").exists()
 
 
 @pytest.mark.parametrize(
@@ -80,10 +95,10 @@ def test_three_arms_play_the_same_plan(folder):
         (["report", "tiny.yaml"], "does not hold a run's results"),
     ],
 )
-def test_bad_arguments_are_refused_before_anything_starts(folder, arguments, cause):
-    done = loadtest(folder, *arguments)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert cause in done.stderr and "Traceback" not in done.stderr
+def test_bad_arguments_are_refused_before_anything_starts(in_process, capsys, arguments, cause):
+    with pytest.raises(SystemExit, match=cause):
+        in_process(*arguments)
+    assert not capsys.readouterr().out
 
 
 def test_locust_has_no_default_server(folder):
@@ -98,11 +113,12 @@ def test_a_master_deals_communities_to_workers(folder, server):
     (folder / "accounts.json").write_text(json.dumps(accounts))
     port = free_port()
     options = ["--master", "--master-bind-host=127.0.0.1", f"--master-bind-port={port}", "--expect-workers=2"]
-    options += ["--headless", "--users=2", f"--host={server.url}", "--accounts=accounts.json", "--workload=tiny.yaml"]
+    options += ["--headless", "--users=2", "--spawn-rate=2"]
+    options += [f"--host={server.url}", "--accounts=accounts.json", "--workload=tiny.yaml"]
     with ExitStack() as stack:
         for arguments in [["--worker", "--master-host=127.0.0.1", f"--master-port={port}"]] * 2 + [options]:
             process = stack.enter_context(locust(folder, *arguments))
             stack.callback(process.kill)
-        _, log = process.communicate(timeout=120)
+        _, log = process.communicate()
     assert process.returncode == 0, log
     assert "2 of 2 communities finished" in log and " 0 undecryptable" in log

@@ -151,10 +151,14 @@ def test_messages_whose_keys_are_lost_count_as_undecryptable(server, classical):
 
 @both_databases
 def test_disk_use_is_that_of_live_rows(server):
+    server.settle()
     alice, _, room_id = pair(server.url, accounts_on(server))
     before = live_bytes(server)
     server.sql("UPDATE e2e_one_time_keys_json SET key_json = key_json")
     say(alice, room_id)
     after = live_bytes(server)
     assert -500 < after.total["e2e_one_time_keys_json"] - before.total["e2e_one_time_keys_json"] < -250
-    assert 600 < after.messages["event_json"] - before.messages["event_json"] < 1600
+    assert 600 < (grown := after.total["event_json"] - before.total["event_json"]) < 1600
+    # On SQLite the messages' part is estimated from the mean row, which depends on what other tests have stored.
+    of_messages = after.messages["event_json"] - before.messages["event_json"]
+    assert of_messages == grown if server.postgres_arguments else of_messages > 0

@@ -15,7 +15,7 @@ from OpenSSL import SSL
 
 from ..caddy import Proxy, run_caddy
 from ..processes import ServerError, free_port
-from .measure import Unavailable, check, medians
+from .measure import BenchError, Unavailable, check, medians
 from .options import Options
 from .report import Row, Table
 
@@ -48,9 +48,7 @@ def run(options: Options) -> Iterator[Table]:
                 samples[group].append(clients[group]())
     baseline = Row({"group": _CLASSICAL}, medians(samples[_CLASSICAL][_WARM_UP:]))
     hybrid = Row({"group": _HYBRID}, medians(samples[_HYBRID][_WARM_UP:]), baseline)
-    notes = [
-        f"{options.handshakes} full handshakes of each, from {openssl} to Caddy on loopback. Bytes are TLS records."
-    ]
+    notes = [f"{options.handshakes} full handshakes of each, from {openssl} to Caddy on loopback."]
     yield Table("tls", "A TLS 1.3 handshake with the proxy", [baseline, hybrid], notes)
 
 
@@ -64,9 +62,7 @@ def _start_proxy(stack: ExitStack, options: Options) -> Proxy:
         return stack.enter_context(run_caddy(Path(caddy), options.caddyfile, synapse_port=free_port()))
     except ServerError as error:
         cause = str(error).strip().splitlines()[-1]
-        raise Unavailable(
-            f"{caddy} cannot run {options.caddyfile}, which needs Caddy 2.10 or later: {cause}"
-        ) from error
+        raise Unavailable(f"{options.caddyfile} needs Caddy 2.10 or later, and {caddy} said: {cause}") from error
 
 
 @contextmanager
@@ -82,8 +78,8 @@ def _client(proxy: Proxy, group: str) -> Iterator[Callable[[], dict[str, float]]
             def shake() -> dict[str, float]:
                 assert probe.stdin and probe.stdout and probe.stderr
                 print(file=probe.stdin, flush=True)
-                line = probe.stdout.readline()
-                check(line, f"a handshake with {group} failed: {'' if line else probe.stderr.read().strip()}")
+                if not (line := probe.stdout.readline()):
+                    raise BenchError(f"a handshake with {group} failed: {probe.stderr.read().strip()}")
                 negotiated, values = json.loads(line)
                 check(str(negotiated).upper() == group, f"{negotiated} was negotiated in place of {group}")
                 return dict(values)
