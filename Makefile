@@ -23,7 +23,7 @@ load: setup
 bench: setup .tools/liboqs
 	cargo build $(MLS) --release --locked
 	OQS_INSTALL_PATH=$(CURDIR)/.tools/liboqs $(BIN)/pqmatrix-loadtest bench --json bench.json \
-		--openmls loadtest/openmls/target/release/pqmatrix-openmls-bench
+		--openmls loadtest/openmls/target/release/pqmatrix-openmls-bench $(addprefix --caddy ,$(wildcard .tools/conda/bin/caddy))
 
 $(JS)/node_modules: $(JS)/package-lock.json
 	if command -v npm >/dev/null; then npm ci --prefix $(JS) --no-audit --no-fund; fi
