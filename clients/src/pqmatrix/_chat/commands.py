@@ -1,0 +1,174 @@
+"""The slash commands. One table gives their names, their arguments and the help."""
+
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple, cast, get_args
+
+import nio
+from rich.console import Group
+
+from .._app.files import save_file
+from .._types import Mode
+from . import reports
+from .badges import LEGEND, label
+from .entries import File
+from .failures import Failure, answer
+from .person import Person
+from .sending import Sender
+from .session import Room, Session
+from .trust import Trust
+
+_MODES = "|".join(get_args(Mode))
+_USER = r"@\S+:\S+"
+_KEYS = (
+    ("Enter, Ctrl+J", "Send; start a new line"),
+    ("Ctrl+N, Ctrl+P", "Next room; previous room"),
+    ("PgUp, PgDn", "Scroll through the history"),
+    ("//text", "Send text that starts with a slash"),
+)
+
+
+class Command(NamedTuple):
+    usage: str
+    help: str
+    run: Callable[..., Awaitable[None]]
+    # Its groups are the arguments of `run`.
+    pattern: str = ""
+
+
+class Commands:
+    def __init__(self, session: Session, person: Person, sender: Sender, trust: Trust, downloads: Path) -> None:
+        self._session = session
+        self._client = session.client
+        self._person = person
+        self._sender = sender
+        self._downloads = downloads
+        device = rf"({_USER})(?:\s+(\S+))?"
+        commands = (
+            Command("/create [POLICY] NAME", "Make a room; by default, required", self._create, rf"(?:({_MODES})\s+)?(.+)"),
+            Command("/join #ROOM:SERVER", "Join a room, by address or id", self._join, r"([#!]\S+)"),
+            Command("/accept", "Accept this invitation", self._accept),
+            Command("/decline", "Decline this invitation", self._decline),
+            Command("/invite @USER:SERVER", "Invite someone to this room", self._invite, f"({_USER})"),
+            Command("/leave", "Leave this room", self._leave),
+            Command("/info", "Protection, obstacles and members", self._info),
+            Command("/policy POLICY", "preferred, required or authenticated", self._policy, f"({_MODES})"),
+            Command("/rekey", "Replace this room's keys now", self._rekey),
+            Command("/send PATH", "Send a file", self._send, "(.+)"),
+            Command("/save [NUMBER]", "Save a file; by default, the newest", self._save, r"(\d{1,9})?"),
+            Command("/devices [@USER]", "List devices and their trust", trust.devices, f"({_USER})?"),
+            Command("/verify [@USER [DEVICE]]", "Compare emoji, or answer a request", trust.verify, f"(?:{device})?"),
+            Command(
+                "/fingerprint [@USER [DEVICE [DIGITS]]]",
+                "Show yours, or compare another's",
+                trust.fingerprint,
+                rf"(?:{device}(?:\s+(.+))?)?",
+            ),
+            Command("/help", "Show this", self._help),
+            Command("/quit", "Close the chat", person.action_quit),
+        )
+        self._by_name = {command.usage.split()[0]: command for command in commands}
+
+    def hint(self, typed: str) -> str:
+        """For a command that is being typed."""
+        name = typed.split()[0].lower()
+        matching = [known for known in self._by_name if known.startswith(name)]
+        if len(matching) != 1:
+            return " ".join(matching)
+        command = self._by_name[matching[0]]
+        return f"{command.usage}: {command.help}"
+
+    async def run(self, typed: str) -> None:
+        name, *rest = typed.strip().split(maxsplit=1)
+        if (command := self._by_name.get(name.lower())) is None:
+            raise Failure(f"There is no command {name}. F1 lists them, and // sends a slash")
+        if (arguments := re.fullmatch(command.pattern, "".join(rest))) is None:
+            raise Failure(f"That does not fit {name}")
+        await command.run(*arguments.groups(""))
+
+    def joined_room(self) -> Room:
+        room = self._session.current
+        if room is None:
+            raise Failure("No room is open. /create or /join one")
+        if room.is_invite:
+            raise Failure("You have not joined this room. /accept or /decline the invitation")
+        return room
+
+    def _invitation(self) -> Room:
+        room = self._session.current
+        if not (room and room.is_invite):
+            raise Failure("Open an invitation first")
+        return room
+
+    async def _help(self) -> None:
+        commands = [(command.usage, command.help) for command in self._by_name.values()]
+        await self._person.ask("Help", Group(reports.table(LEGEND), "", reports.table([*_KEYS, *commands])))
+
+    async def _create(self, mode: str, name: str) -> None:
+        created: nio.RoomCreateResponse = await answer(
+            self._client.room_create(name=name, initial_state=[nio.EnableEncryptionBuilder().as_dict()])
+        )
+        try:
+            await answer(self._client.room_set_pq_policy(created.room_id, cast(Mode, mode or "required")))
+        except Failure as failure:
+            self._person.tell(f"The room is made, but needs its /policy: {failure}", is_failure=True)
+        self._person.go_to(created.room_id)
+
+    async def _join(self, address: str) -> None:
+        joined: nio.JoinResponse = await answer(self._client.join(address))
+        self._person.go_to(joined.room_id)
+
+    async def _accept(self) -> None:
+        await self._join(self._invitation().id)
+
+    async def _decline(self) -> None:
+        await answer(self._client.room_leave(self._invitation().id))
+
+    async def _invite(self, user_id: str) -> None:
+        await answer(self._client.room_invite(self.joined_room().id, user_id))
+
+    async def _leave(self) -> None:
+        room = self.joined_room()
+        question = f"Leave “{label(room.state.display_name)}”? You may need an invitation to come back."
+        if await self._person.ask("Leave the room", question, "Leave"):
+            await answer(self._client.room_leave(room.id))
+
+    async def _info(self) -> None:
+        room = self.joined_room()
+        await self._person.ask("This room", reports.room_details(room, await self._session.check(room)))
+
+    async def _policy(self, mode: Mode) -> None:
+        room = self.joined_room()
+        question = f"Make this room encrypted, with the policy {mode}? A policy can never be loosened."
+        if mode != "preferred":
+            question += " Devices that do not use pqmatrix will not be able to read new messages."
+        if await self._person.ask("Set the policy", question, "Set it"):
+            await answer(self._client.room_set_pq_policy(room.id, mode))
+            self._person.tell(f"The policy is {(await self._session.check(room)).mode}")
+
+    async def _rekey(self) -> None:
+        room = self.joined_room()
+        await self._sender.minding_trust(lambda ignore: answer(self._client.room_rekey(room.id, ignore)))
+        self._person.tell("The room has new keys")
+
+    async def _send(self, typed: str) -> None:
+        room = self.joined_room()
+        try:
+            # Terminals put quotes around a file that is dropped on them.
+            path = Path(re.sub(r"""^(['"])(.+)\1$""", r"\2", typed)).expanduser()
+        except RuntimeError:
+            raise Failure(f"There is no such home folder: {typed}") from None
+        self._person.tell(f"Sending {path.name}…")
+        await self._sender.send_file(room, path)
+        self._person.tell(f"Sent {path.name}")
+
+    async def _save(self, number: str) -> None:
+        room = self.joined_room()
+        timeline = room.timeline
+        wanted = room.files[int(number) - 1 : int(number)] if number else timeline.order
+        events = (timeline.events.get(item) for item in wanted if isinstance(item, str) and item not in timeline.deleted)
+        if not (files := [event for event in events if isinstance(event, File)]):
+            raise Failure("There is no such file in this room's history")
+        self._person.tell("Fetching the file…")
+        self._person.tell(f"Saved {await save_file(self._client, files[-1], self._downloads)}")

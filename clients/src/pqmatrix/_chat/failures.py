@@ -1,0 +1,45 @@
+"""Turns nio's several ways to fail into two: one that the chat survives, and one that ends it."""
+
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import aiohttp
+import nio
+
+from .._app.files import FileError
+from .._app.verification import VerificationError
+
+T = TypeVar("T")
+_LOGGED_OUT = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
+LOGIN_ENDED = "The server no longer accepts this login. Log in again."
+
+
+class ChatError(Exception):
+    """The chat cannot go on. The message is one line."""
+
+
+class Failure(Exception):
+    """Something did not work. The message says why, and may hold others' text."""
+
+
+@contextmanager
+def as_failure() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, TimeoutError):
+        raise Failure("The server cannot be reached") from None
+    except (nio.LocalProtocolError, nio.EncryptionError, FileError, VerificationError) as error:
+        raise Failure(str(error)) from None
+
+
+async def answer(request: Awaitable[T | nio.ErrorResponse]) -> T:
+    with as_failure():
+        response = await request
+    if not isinstance(response, nio.ErrorResponse):
+        return response
+    if response.status_code in _LOGGED_OUT:
+        raise ChatError(LOGIN_ENDED)
+    if response.status_code is None and (transport := response.transport_response):
+        raise Failure(f"The server's answer makes no sense (HTTP {transport.status})")
+    raise Failure(response.message)

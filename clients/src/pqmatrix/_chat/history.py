@@ -1,0 +1,84 @@
+"""The scrolling list of a room's messages."""
+
+from textual.geometry import Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from .entries import Entry
+from .lines import lines
+from .timeline import Gap
+
+
+class History(ScrollView, can_focus=False):
+    """Draws only the lines in view, so that a long history costs little."""
+
+    class Moved(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: list[Entry] = []
+        self._width = 0
+        self._strips: dict[Entry, list[Strip]] = {}
+        # For each line: the entry that it belongs to, and which of that entry's lines it is.
+        self._lines: list[tuple[Entry, int]] = []
+        self.is_at_end = True
+
+    @property
+    def gap_in_reach(self) -> Gap | None:
+        """The lowest that is on the screen, or less than a screen above it."""
+        top, height = self.scroll_offset.y, self.size.height
+        nearby = self._lines[max(top - height, 0) : top + height]
+        return next((entry for entry, _ in reversed(nearby) if isinstance(entry, Gap)), None)
+
+    def show(self, entries: list[Entry], *, from_end: bool = False) -> None:
+        """The lowest line in view stays where it is, unless the view is following the end."""
+        width = self.scrollable_content_region.width
+        if entries == self._entries and width == self._width and not from_end:
+            return
+        top = self.scroll_offset.y
+        in_view = [(_key(entry), part) for entry, part in self._lines[top : top + self.size.height]]
+        known = self._strips if width == self._width else {}
+        self._entries, self._width = entries, width
+        self._strips = {entry: known.get(entry) or self._draw(entry) for entry in entries}
+        self._lines = [(entry, part) for entry in entries for part in range(len(self._strips[entry]))]
+        positions = {(_key(entry), part): y for y, (entry, part) in enumerate(self._lines)}
+        tops = [positions[line] - row for row, line in enumerate(in_view) if line in positions]
+        follows = from_end or self.is_at_end or not tops
+        self.virtual_size = Size(width, len(self._lines))
+        self._jump(len(self._lines) if follows else tops[-1])
+        self.refresh()
+
+    def page(self, direction: int) -> None:
+        self._jump(self.scroll_offset.y + direction * max(self.size.height - 1, 1))
+
+    def render_line(self, y: int) -> Strip:
+        y += self.scroll_offset.y
+        if y >= len(self._lines):
+            return Strip.blank(self._width, self.rich_style)
+        entry, part = self._lines[y]
+        return self._strips[entry][part].adjust_cell_length(self._width).apply_style(self.rich_style)
+
+    def on_resize(self) -> None:
+        self.show(self._entries, from_end=self.is_at_end)
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._note_position()
+
+    def _jump(self, y: int) -> None:
+        self.scroll_to(y=y, animate=False, force=True, immediate=True)
+        self._note_position()
+
+    def _note_position(self) -> None:
+        self.is_at_end = self.scroll_offset.y >= self.max_scroll_y
+        self.post_message(self.Moved())
+
+    def _draw(self, entry: Entry) -> list[Strip]:
+        console = self.app.console
+        return [Strip(line.render(console)) for line in lines(entry, console, self._width)]
+
+
+def _key(entry: Entry) -> object:
+    return entry if isinstance(entry, Gap) else entry.id

@@ -1,0 +1,80 @@
+"""What the chat says about a room and about devices."""
+
+from collections.abc import Iterable
+
+import nio
+from nio.crypto import OlmDevice
+from rich.table import Table
+from rich.text import Text
+
+from .. import Protection, RoomStatus
+from .badges import badge, label, room_badge
+from .session import Room
+
+_MEANINGS = {
+    Protection.POST_QUANTUM: "Post-quantum",
+    Protection.CLASSICAL: "Encrypted, but not post-quantum",
+    Protection.NONE: "Not encrypted: the server can read this room",
+}
+
+
+def table(rows: Iterable[tuple[str, str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", overflow="fold")
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    return grid
+
+
+def device_name(device: OlmDevice) -> str:
+    return f"{label(device.user_id)} {label(device.id)}"
+
+
+def heading(room: Room) -> Text:
+    """Two lines: the room's own words, and ours."""
+    state = room.state
+    topic = f" · {label(state.topic)}" if state.topic else ""
+    if isinstance(state, nio.MatrixInvitedRoom):
+        mark, summary = badge("INVITE"), f"Invited by {label(state.inviter)}"
+    else:
+        mark, summary = room_badge(room.status), _summary(room.status)
+    return Text.assemble(mark, " ", (label(state.display_name), "bold"), (topic, "dim"), "\n", summary)
+
+
+def _summary(status: RoomStatus | None) -> str:
+    if status is None:
+        return "Its protection is not known yet"
+    if not status.blockers:
+        return _MEANINGS[status.protection] + (f", policy {status.mode}" if status.mode else "")
+    users = ", ".join(sorted({label(blocker.user_id) for blocker in status.blockers}))
+    if status.protection is Protection.CLASSICAL:
+        return f"Held back (F2) by {users}"
+    return f"No keys (F2) for devices of {users}"
+
+
+def room_details(room: Room, status: RoomStatus) -> Table:
+    state = room.state
+    rows = [
+        ("Protection", _MEANINGS[status.protection]),
+        ("Policy", status.mode or "none; /policy turns encryption on"),
+        ("Last rekey", f"{status.last_rekey.astimezone():%Y-%m-%d %H:%M}" if status.last_rekey else "none"),
+    ]
+    rows += [
+        ("Obstacle", f"{label(blocker.user_id)} {label(blocker.device_id)}: {blocker.obstacle.value}")
+        for blocker in status.blockers
+    ]
+    rows += [("Name", label(state.display_name)), ("Topic", label(state.topic or "")), ("Id", label(room.id))]
+    rows += [("Invited" if user.invited else "Member", label(user_id)) for user_id, user in sorted(state.users.items())]
+    return table(rows)
+
+
+def device_list(devices: list[OlmDevice]) -> Table:
+    return table(
+        ("verified" if d.verified else "blocked" if d.blacklisted else "unverified", device_name(d)) for d in devices
+    )
+
+
+def fingerprint(digits: str) -> Text:
+    groups = digits.split()
+    return Text("\n".join(" ".join(groups[start : start + 8]) for start in range(0, len(groups), 8)), "bold")

@@ -1,0 +1,260 @@
+"""The main screen: it draws the session, and hands what is typed to the sender or the commands."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import ClassVar
+
+from rich.console import RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Footer, OptionList, Static
+
+from .. import AsyncClient, Protection
+from . import reports
+from .badges import label
+from .commands import Commands
+from .dialog import Dialog
+from .entries import Entry, Note
+from .failures import Failure, as_failure
+from .history import History
+from .sending import Sender
+from .session import Room, Session
+from .timeline import Gap
+from .trust import Trust
+from .widgets import Composer, RoomList
+
+_REFETCH_SECONDS = 3
+_NO_ROOM = Note("", "You are in no room. /create NAME makes one, /join enters one, and F1 tells more.")
+_INVITED = Note("", "/accept or /decline this invitation.")
+
+
+class ChatScreen(Screen[None]):
+    AUTO_FOCUS = "Composer"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("f1", "command('/help')", "Help"),
+        Binding("f2", "command('/info')", "Room info"),
+        Binding("ctrl+n", "turn(1)", "Next room"),
+        Binding("ctrl+p", "turn(-1)", "Previous"),
+        Binding("pageup", "page(-1)", "History", priority=True),
+        Binding("pagedown", "page(1)", show=False, priority=True),
+        Binding("ctrl+q", "quit", "Quit", priority=True),
+    ]
+
+    class Changed(Message):
+        def can_replace(self, message: Message) -> bool:
+            return isinstance(message, ChatScreen.Changed)
+
+    def __init__(
+        self, client: AsyncClient, downloads: Path, ignore_unverified: bool, on_fatal: Callable[[Exception], None]
+    ) -> None:
+        super().__init__()
+        self.session = Session(client, self._note_change)
+        self._sender = Sender(self.session, self, ignore_unverified=ignore_unverified)
+        self._trust = Trust(self.session, self)
+        self._commands = Commands(self.session, self, self._sender, self._trust, downloads)
+        self._on_fatal = on_fatal
+        self._history = History()
+        self._composer = Composer(highlight_cursor_line=False, placeholder="Type a message, or / for commands")
+        self._shown: Room | None = None
+        self._awaited_room: str | None = None
+        self._is_fetching = False
+        self._one_dialog = asyncio.Lock()
+
+    @property
+    def unsent(self) -> list[str]:
+        drafts = (room.draft for room in self.session.rooms.values() if room is not self.session.current)
+        return list(filter(None, [*(text for _, text in self._sender.waiting), *drafts, self._composer.text]))
+
+    def compose(self) -> ComposeResult:
+        with Horizontal():
+            with Vertical(id="side"):
+                yield Static(Text(label(self.session.client.user_id)), id="me")
+                yield RoomList()
+            with Vertical():
+                yield Static(id="heading")
+                yield self._history
+                for name in ("alert", "notice", "hint"):
+                    yield Static(id=name, classes="line")
+                yield self._composer
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self._start(self.session.keep_syncing())
+        self._start(self.session.keep_checking())
+        self._start(self._trust.keep_listening(self._note_change))
+        self._note_change()
+
+    # What commands ask of the person.
+
+    def tell(self, text: str, *, is_failure: bool = False) -> None:
+        self._set_line("notice", f"{'!' if is_failure else '»'} {label(text)}").set_class(is_failure, "failure")
+
+    async def ask(self, heading: str, body: RenderableType, *choices: str) -> str | None:
+        async with self._one_dialog:
+            return await self.app.push_screen_wait(Dialog(heading, body, *choices))
+
+    def hand_back(self, room: Room | None, text: str) -> None:
+        if room and room is not self.session.current and room.id in self.session.rooms:
+            room.draft = "\n".join(filter(None, (text, room.draft)))
+        elif room and room is not self.session.current:
+            # In another room's box, one key would send it to the wrong people.
+            self._start(self.ask("Not sent, and you are no longer in that room", text))
+        else:
+            self._composer.put("\n".join(filter(None, (text, self._composer.text))))
+
+    def go_to(self, room_id: str) -> None:
+        self._awaited_room = room_id
+        self._note_change()
+
+    async def action_quit(self) -> None:
+        self._start(self._quit())
+
+    # Input.
+
+    def action_command(self, typed: str) -> None:
+        self._start(self._commands.run(typed))
+
+    def action_turn(self, step: int) -> None:
+        rooms, current = self._sorted_rooms(), self.session.current
+        if rooms:
+            self._open(rooms[(rooms.index(current) + step) % len(rooms) if current in rooms else 0])
+
+    def action_page(self, direction: int) -> None:
+        self._history.page(direction)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        if room := self.session.rooms.get(event.option.id or ""):
+            self._open(room)
+
+    def on_text_area_changed(self) -> None:
+        typed = self._composer.text
+        self._set_line("hint", self._commands.hint(typed) if _is_command(typed) else "")
+
+    def on_composer_submitted(self, event: Composer.Submitted) -> None:
+        self._set_line("notice", "")
+        self._start(self._submit(event.text))
+
+    def on_history_moved(self) -> None:
+        if (room := self._shown) is None:
+            return
+        if (gap := self._history.gap_in_reach) and not self._is_fetching:
+            self._is_fetching = True
+            self._start(self._fetch(room, gap))
+        if self._history.is_at_end and not self.session.trouble:
+            if room.state.unread_notifications:
+                room.state.unread_notifications = 0
+                self._note_change()
+            if room.read_up_to != room.timeline.newest_id:
+                self._start(self.session.mark_read(room))
+
+    async def _submit(self, text: str) -> None:
+        room = self.session.current
+        try:
+            with as_failure():
+                if _is_command(text):
+                    await self._commands.run(text)
+                else:
+                    self._sender.waiting.append((self._commands.joined_room(), text))
+                    self._note_change()
+                    await self._sender.flush()
+        except Failure:
+            # A slow command that fails must not land in the middle of the next message.
+            if not _is_command(text) or (room is self.session.current and not self._composer.text):
+                self.hand_back(room, text)
+            raise
+
+    async def _fetch(self, room: Room, gap: Gap) -> None:
+        try:
+            await self.session.fill(room, gap)
+        except Failure as failure:
+            if not self.session.trouble:
+                self.tell(f"Earlier messages cannot be fetched: {failure}", is_failure=True)
+            await asyncio.sleep(_REFETCH_SECONDS)
+        finally:
+            self._is_fetching = False
+
+    async def _quit(self) -> None:
+        if not self.unsent or await self.ask("Quit", "Some text has not been sent, and would be lost.", "Quit"):
+            self.app.exit()
+
+    def _start(self, work: Coroutine[object, object, object]) -> None:
+        async def guarded() -> None:
+            try:
+                with as_failure():
+                    await work
+            except Failure as failure:
+                self.tell(str(failure), is_failure=True)
+            except Exception as error:
+                # Textual would print it with every local variable, the access token among them.
+                self._on_fatal(error)
+            self._note_change()
+
+        self.run_worker(guarded())
+
+    # Drawing.
+
+    def on_chat_screen_changed(self) -> None:
+        session, rooms = self.session, self._sorted_rooms()
+        if awaited := session.rooms.get(self._awaited_room or ""):
+            self._open(awaited)
+        elif session.current not in rooms:
+            # With text in the box, the next Enter would send it to a room that the person did not choose.
+            self._open(rooms[0] if rooms and not self._composer.text else None)
+        room = session.current
+        self.query_one(RoomList).show(rooms, room)
+        self.query_one("#heading", Static).update(reports.heading(room) if room else "pqmatrix")
+        self._history.show(self._entries(room), from_end=room is not self._shown)
+        self._shown = room
+        self._set_line("alert", self._alert())
+        is_plain = bool(room and room.status and room.status.protection is Protection.NONE)
+        self._composer.set_class(is_plain, "plain")
+        self._composer.border_title = "NOT ENCRYPTED" if is_plain else None
+        self._composer.border_subtitle = "Sending…" if self._sender.waiting else None
+        self.on_history_moved()
+
+    def _entries(self, room: Room | None) -> list[Entry]:
+        if room:
+            return [_INVITED] if room.is_invite else self.session.entries(room)
+        if self.session.rooms:
+            return [Note("", "Ctrl+N opens a room.")]
+        return [_NO_ROOM if self.session.has_synced else Note("", "Connecting…")]
+
+    def _alert(self) -> str:
+        if trouble := self.session.trouble:
+            return f"! Offline, and trying again: {label(trouble)}"
+        if request := self._trust.request:
+            return f"» {reports.device_name(request.device)} asks to verify. Type /verify"
+        return ""
+
+    def _open(self, room: Room | None) -> None:
+        self._awaited_room, previous = None, self.session.current
+        if room is previous:
+            return
+        if previous and room:
+            previous.draft = self._composer.text
+            self._composer.put(room.draft)
+        elif room and room.draft:
+            self._composer.put("\n".join(filter(None, (room.draft, self._composer.text))))
+        self.session.open(room)
+
+    def _sorted_rooms(self) -> list[Room]:
+        rooms = self.session.rooms.values()
+        return sorted(rooms, key=lambda room: (room.is_invite, label(room.state.display_name).casefold(), room.id))
+
+    def _set_line(self, name: str, text: str) -> Static:
+        line = self.query_one(f"#{name}", Static)
+        line.update(Text(text))
+        line.display = bool(text)
+        return line
+
+    def _note_change(self) -> None:
+        self.post_message(self.Changed())
+
+
+def _is_command(text: str) -> bool:
+    return text.startswith("/") and not text.startswith("//")

@@ -1,0 +1,90 @@
+"""Sends text in the order typed, asks before anything risky, and hands back what did not go out."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from uuid import uuid4
+
+import nio
+
+from .. import Protection
+from .._app.files import send_file
+from .failures import Failure, answer, as_failure
+from .person import Person
+from .reports import device_name
+from .session import Room, Session
+
+
+class Sender:
+    def __init__(self, session: Session, person: Person, *, ignore_unverified: bool) -> None:
+        self._session = session
+        self._person = person
+        self._ignore_unverified = ignore_unverified
+        self._plain_is_allowed: set[str] = set()
+        # If only the answer was lost, the same id keeps a second try from showing twice.
+        self._transactions: dict[tuple[str, str], str] = {}
+        self._turn = asyncio.Lock()
+        self.waiting: list[tuple[Room, str]] = []
+
+    async def flush(self) -> None:
+        async with self._turn:
+            while self.waiting:
+                room, text = self.waiting[0]
+                try:
+                    await self._send_text(room, text)
+                    del self.waiting[0]
+                except Failure as failure:
+                    # What was typed after it must not overtake it.
+                    unsent = [text for other, text in self.waiting if other is room]
+                    self.waiting = [item for item in self.waiting if item[0] is not room]
+                    self._person.hand_back(room, "\n".join(unsent))
+                    self._person.tell(f"Not sent: {failure}", is_failure=True)
+
+    async def send_file(self, room: Room, path: Path) -> None:
+        await self._ask_if_plain(room)
+        client = self._session.client
+        await self.minding_trust(lambda ignore: send_file(client, room.id, path, ignore_unverified=ignore))
+
+    async def minding_trust(self, attempt: Callable[[bool], Awaitable[object]]) -> None:
+        """`attempt` is told whether to ignore unverified devices."""
+        try:
+            with as_failure():
+                await attempt(self._ignore_unverified)
+                return
+        except nio.OlmUnverifiedDeviceError as error:
+            device = device_name(error.device)
+        question = (
+            f"This device is not verified, and there may be more:\n\n{device}\n\n"
+            "Whoever runs the server could have added it. /devices lists them, and /verify checks one. "
+            "If you go on, all of them can read this room from now on."
+        )
+        if not await self._person.ask("Unverified devices", question, "Go on without verifying"):
+            raise Failure(f"A device is not verified. To check it: /verify {device}")
+        try:
+            with as_failure():
+                await attempt(True)
+        except nio.OlmUnverifiedDeviceError as error:
+            raise Failure(str(error)) from None
+
+    async def _send_text(self, room: Room, text: str) -> None:
+        await self._ask_if_plain(room)
+        client = self._session.client
+        content = {"msgtype": "m.text", "body": text.removeprefix("/") if text.startswith("//") else text}
+        transaction = self._transactions.setdefault((room.id, text), str(uuid4()))
+        await self.minding_trust(
+            lambda ignore: answer(client.room_send(room.id, "m.room.message", content, transaction, ignore))
+        )
+        del self._transactions[room.id, text]
+
+    async def _ask_if_plain(self, room: Room) -> None:
+        # Encryption never goes off again, so only its absence needs a fresh look.
+        if room.id in self._plain_is_allowed or (room.status and room.status.protection is not Protection.NONE):
+            return
+        if (await self._session.check(room)).protection is Protection.NONE:
+            question = (
+                "This room is not encrypted. Its servers, and anyone who gets their data, can read what you send.\n\n"
+                "/policy turns encryption on."
+            )
+            if not await self._person.ask("Not encrypted", question, "Send unencrypted"):
+                raise Failure("The room is not encrypted")
+            self._plain_is_allowed.add(room.id)

@@ -1,0 +1,165 @@
+"""Keeps the account's rooms current. It knows nothing of the screen, and only says when something has changed."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import nio
+
+from .. import AsyncClient, RoomStatus
+from .entries import Entry, entries
+from .failures import LOGIN_ENDED, ChatError, Failure, answer
+from .timeline import Gap, Timeline
+
+_POLL_MILLISECONDS = 30_000
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
+_PAGE = 50
+
+
+@dataclass(eq=False)
+class Room:
+    state: nio.MatrixRoom
+    timeline: Timeline = field(default_factory=Timeline)
+    # None until it is known.
+    status: RoomStatus | None = None
+    files: list[str] = field(default_factory=list)
+    read_up_to: str | None = None
+    draft: str = ""
+
+    @property
+    def id(self) -> str:
+        return self.state.room_id
+
+    @property
+    def is_invite(self) -> bool:
+        return isinstance(self.state, nio.MatrixInvitedRoom)
+
+
+class Session:
+    def __init__(self, client: AsyncClient, on_change: Callable[[], None]) -> None:
+        self.client = client
+        self.rooms: dict[str, Room] = {}
+        # The room on the screen, which is served first.
+        self.current: Room | None = None
+        # Why the last sync failed.
+        self.trouble: str | None = None
+        self._on_change = on_change
+        self._token: str | None = None
+        self._unchecked: set[str] = set()
+        self._has_unchecked = asyncio.Event()
+        # By default nio retries in silence for ever, and a person should be told.
+        client.config = replace(client.config, max_timeouts=1)
+        # A sync from the saved token would leave out invitations that came before it.
+        client.loaded_sync_token = ""
+
+    @property
+    def has_synced(self) -> bool:
+        return self._token is not None
+
+    def entries(self, room: Room) -> list[Entry]:
+        return entries(self.client, room.state, room.timeline, room.files)
+
+    def open(self, room: Room | None) -> None:
+        self.current = room
+        if room:
+            room.timeline.decrypt_again(self.client)
+        self._on_change()
+
+    async def keep_syncing(self) -> None:
+        pause = _FIRST_PAUSE
+        while self.client.logged_in:
+            try:
+                self._apply(await answer(self.client.sync(self._timeout())))
+                self.trouble, pause = None, _FIRST_PAUSE
+                self._on_change()
+                for message in list(self.client.outgoing_to_device_messages):
+                    with suppress(Failure):
+                        await answer(self.client.to_device(message))
+            except Failure as failure:
+                self.trouble = str(failure)
+                self._on_change()
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, _LONGEST_PAUSE)
+        raise ChatError(LOGIN_ENDED)
+
+    async def keep_checking(self) -> None:
+        """Apart from the sync, since a large room's status takes many requests."""
+        while await self._has_unchecked.wait():
+            self._has_unchecked.clear()
+            while self._unchecked:
+                room_id = self.current.id if self.current and self.current.id in self._unchecked else min(self._unchecked)
+                self._unchecked.remove(room_id)
+                if (room := self.rooms.get(room_id)) and not room.is_invite:
+                    with suppress(Failure):
+                        await self.check(room)
+
+    async def check(self, room: Room) -> RoomStatus:
+        try:
+            status: RoomStatus = await answer(self.client.room_pq_status(room.id))
+        except Failure:
+            room.status = None
+            raise
+        else:
+            room.status = status
+            return status
+        finally:
+            self._on_change()
+
+    async def fill(self, room: Room, gap: Gap) -> None:
+        page: nio.RoomMessagesResponse = await answer(self.client.room_messages(room.id, gap.token, limit=_PAGE))
+        room.timeline.fill(gap, page)
+        self._on_change()
+
+    async def mark_read(self, room: Room) -> None:
+        if (newest := room.timeline.newest_id) in (None, room.read_up_to):
+            return
+        room.read_up_to = newest
+        try:
+            await answer(self.client.room_read_markers(room.id, newest, private_read_event=newest))
+        except Failure:
+            room.read_up_to = None
+
+    def trust_changed(self) -> None:
+        """An event's `verified` is settled when it is decrypted, so all are fetched anew."""
+        for room in self.rooms.values():
+            if not room.is_invite:
+                room.timeline = Timeline(self._token)
+        self._unchecked.update(self.rooms)
+        self._has_unchecked.set()
+        self._on_change()
+
+    def _timeout(self) -> int:
+        if not self.has_synced:
+            # This sync returns at once. Synapse would answer the same request from a cache that is minutes old.
+            return random.randrange(_POLL_MILLISECONDS, 2 * _POLL_MILLISECONDS)
+        return 1 if self.trouble else _POLL_MILLISECONDS
+
+    def _apply(self, response: nio.SyncResponse) -> None:
+        client, news = self.client, response.rooms
+        for room_id in news.leave.keys() - news.join.keys():
+            # nio keeps them.
+            client.rooms.pop(room_id, None)
+            if room_id not in news.invite:
+                client.invited_rooms.pop(room_id, None)
+                self.rooms.pop(room_id, None)
+        for room_id in news.invite.keys() - news.join.keys():
+            self._room(client.invited_rooms[room_id]).status = None
+        for room_id, info in news.join.items():
+            self._room(client.rooms[room_id]).timeline.extend(info.timeline)
+            if info.state or any("state_key" in getattr(event, "source", ()) for event in info.timeline.events):
+                self._unchecked.add(room_id)
+        self._token = response.next_batch
+        changed = {*response.device_list.changed, *response.device_list.left}
+        for room in self.rooms.values():
+            if room is self.current or room.status is None or not changed.isdisjoint(room.state.users):
+                self._unchecked.add(room.id)
+        self._has_unchecked.set()
+        if self.current:
+            self.current.timeline.decrypt_again(client)
+
+    def _room(self, state: nio.MatrixRoom) -> Room:
+        room = self.rooms.setdefault(state.room_id, Room(state))
+        room.state = state
+        return room

@@ -1,0 +1,78 @@
+"""One room's events in order, with a gap wherever some have not been fetched."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import nio
+
+from .. import AsyncClient, Unreadable
+
+Event = nio.Event | nio.BadEvent | nio.UnknownBadEvent
+_KEY_IS_MISSING = (Unreadable.NO_KEY, Unreadable.WITHHELD, Unreadable.BEFORE_KEY)
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    # Paging back from here gives the missing events.
+    token: str
+
+
+class Timeline:
+    def __init__(self, token: str | None = None) -> None:
+        self.order: list[str | Gap] = [Gap(token)] if token else []
+        self.events: dict[str, Event] = {}
+        self.deleted: set[str] = set()
+
+    @property
+    def newest_id(self) -> str | None:
+        return next((item for item in reversed(self.order) if isinstance(item, str)), None)
+
+    def extend(self, news: nio.Timeline) -> None:
+        if news.prev_batch and (news.limited or not self.order):
+            self.order.append(Gap(news.prev_batch))
+        self.order += self._take(news.events)
+
+    def fill(self, gap: Gap, page: nio.RoomMessagesResponse) -> None:
+        if gap not in self.order:
+            return
+        position = self.order.index(gap)
+        earlier = set(self.order[:position])
+        is_closed = page.end in (None, gap.token) or any(_id_of(event) in earlier for event in page.chunk)
+        rest = [] if is_closed else [Gap(page.end)]
+        self.order[position : position + 1] = [*rest, *self._take(page.chunk[::-1])]
+
+    def decrypt_again(self, client: AsyncClient) -> None:
+        """Also covers fetched history, which the client does not bring back when its key comes."""
+        sessions = defaultdict(list)
+        for event in map(self.events.get, (item for item in reversed(self.order) if isinstance(item, str))):
+            if isinstance(event, nio.MegolmEvent):
+                sessions[event.sender, event.session_id].append(event)
+        for events in sessions.values():
+            # A key opens a session from some point on, so the newest event shows whether anything has changed.
+            for event in events:
+                reason = client.why_unreadable(event)
+                with suppress(nio.EncryptionError):
+                    self.events[event.event_id] = client.decrypt_event(event)
+                if client.why_unreadable(self.events[event.event_id]) is reason and reason in _KEY_IS_MISSING:
+                    break
+
+    def _take(self, events: list[Any]) -> list[str]:
+        """Returns the ids of those that are new."""
+        new = []
+        for event in events:
+            if (event_id := _id_of(event)) and event_id not in self.events:
+                self.events[event_id] = event
+                new.append(event_id)
+                # The server checks a redaction's right, which it cannot do for an encrypted one.
+                if isinstance(event, nio.RedactionEvent) and not event.decrypted:
+                    self.deleted.add(event.redacts)
+        return new
+
+
+def _id_of(event: object) -> str | None:
+    match getattr(event, "source", None):
+        case {"event_id": str(event_id)}:
+            return event_id
+    return None

@@ -1,0 +1,57 @@
+"""The room list and the box to type in."""
+
+from dataclasses import dataclass
+
+from rich.text import Text
+from textual import events
+from textual.message import Message
+from textual.widgets import OptionList, TextArea
+from textual.widgets.option_list import Option
+
+from .badges import badge, label, room_badge
+from .session import Room
+
+
+class RoomList(OptionList, can_focus=False):
+    _rows: tuple[tuple[str, Text], ...] = ()
+
+    def show(self, rooms: list[Room], current: Room | None) -> None:
+        rows = tuple((room.id, _row(room, room is current)) for room in rooms)
+        if rows != self._rows:
+            self._rows = rows
+            self.clear_options().add_options(Option(text, room_id) for room_id, text in rows)
+        self.highlighted = rooms.index(current) if current in rooms else None
+
+
+def _row(room: Room, is_current: bool) -> Text:
+    unread = room.state.unread_notifications
+    return Text.assemble(
+        ">" if is_current else " ",
+        badge("INVITE") if room.is_invite else room_badge(room.status),
+        (f"+{unread if unread < 100 else '99'} " if unread else " ", "bold"),
+        (label(room.state.display_name), "bold" if unread else ""),
+    )
+
+
+class Composer(TextArea):
+    """A `TextArea`, since an `Input` would drop all but the first line of a paste."""
+
+    @dataclass
+    class Submitted(Message):
+        text: str
+
+    def on_key(self, event: events.Key) -> None:
+        # Not bindings, which would overtake the letters that were typed just before.
+        if event.key == "enter":
+            if self.text.strip():
+                self.post_message(self.Submitted(self.text))
+                self.clear()
+        elif event.key in ("ctrl+j", "shift+enter"):
+            self.insert("\n")
+        else:
+            return
+        event.prevent_default().stop()
+
+    def put(self, text: str) -> None:
+        self.text = text
+        self.move_cursor(self.document.end)
