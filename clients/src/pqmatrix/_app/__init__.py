@@ -1,0 +1,1 @@
+"""What the command line and the chat share. It stands on the public client alone."""

@@ -1,0 +1,129 @@
+"""Attachments, up and down."""
+
+import asyncio
+import io
+import itertools
+import mimetypes
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import nio
+from nio.crypto.attachments import decrypt_attachment
+
+from .._nio.client import AsyncClient
+from .text import printable
+
+FileEvent = nio.RoomMessageMedia | nio.RoomEncryptedMedia
+
+_FORBIDDEN_IN_NAMES = re.compile('[<>:"|?*\ufffd]')
+_WINDOWS_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)")
+_MXC = re.compile(r"mxc://[\w.:\[\]-]+/[\w-]+", re.ASCII)
+
+
+class FileError(Exception):
+    """A file could not be sent or saved. The message says why, in one line."""
+
+
+async def send_file(
+    client: AsyncClient, room_id: str, path: Path, *, ignore_unverified: bool
+) -> nio.RoomSendResponse | nio.RoomSendError:
+    """Raises what `room_send` does, and `FileError`."""
+    name = printable(path.name)
+    try:
+        await _check_size(client, name, path.stat().st_size)
+        data = await asyncio.to_thread(path.read_bytes)
+        is_plain = await _is_surely_plain(client, room_id)
+        mimetype = mimetypes.guess_type(name)[0] or "application/octet-stream"
+        # The server is not told the name of an encrypted file.
+        uploaded, keys = await client.upload(
+            io.BytesIO(data), mimetype, name if is_plain else None, encrypt=not is_plain, filesize=len(data)
+        )
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise FileError(f"Cannot upload {name}: the server does not answer") from error
+    except OSError as error:
+        raise FileError(f"Cannot read {printable(str(path))}: {error.strerror}") from error
+    if isinstance(uploaded, nio.ErrorResponse):
+        raise FileError(f"The server refused {name}: {printable(uploaded.message)}")
+    kind = mimetype.partition("/")[0]
+    content: dict[str, Any] = {
+        "msgtype": f"m.{kind}" if kind in ("image", "audio", "video") else "m.file",
+        "body": name,
+        "filename": name,
+        "info": {"mimetype": mimetype, "size": len(data)},
+    }
+    content |= {"file": {**keys, "url": uploaded.content_uri}} if keys else {"url": uploaded.content_uri}
+    return await client.room_send(room_id, "m.room.message", content, ignore_unverified_devices=ignore_unverified)
+
+
+async def save_file(client: AsyncClient, event: FileEvent, folder: Path) -> Path:
+    """Saves under the sender's name for the file, made safe, and numbered if that is taken."""
+    given = event.source["content"].get("filename")
+    name = _safe_name(given if isinstance(given, str) else event.body)
+    data = await _download(client, name, event.url)
+    if isinstance(event, nio.RoomEncryptedMedia):
+        try:
+            data = await asyncio.to_thread(decrypt_attachment, data, event.key["k"], event.hashes["sha256"], event.iv)
+        except (nio.EncryptionError, KeyError, TypeError, ValueError) as error:
+            raise FileError(f"{name} is not the file that was sent: its hash or key does not match") from error
+    try:
+        return await asyncio.to_thread(_write_new, folder, Path(name), data)
+    except OSError as error:
+        raise FileError(f"Cannot save {name} in {folder}: {error.strerror}") from error
+
+
+async def _check_size(client: AsyncClient, name: str, size: int) -> None:
+    config = await client.content_repository_config()
+    limit = None if isinstance(config, nio.ErrorResponse) else config.upload_size
+    if limit is not None and size > limit:
+        raise FileError(f"{name} is {size:,} bytes, and the server takes at most {limit:,}")
+
+
+async def _is_surely_plain(client: AsyncClient, room_id: str) -> bool:
+    """The server is asked too, since encryption may have been turned on after our last sync."""
+    status = await client.room_pq_status(room_id)
+    if isinstance(status, nio.ErrorResponse) or status.mode is not None:
+        return False
+    state = await client.room_get_state_event(room_id, "m.room.encryption")
+    is_plain = isinstance(state, nio.ErrorResponse) and state.status_code == "M_NOT_FOUND"
+    # Under a stricter floor the message will be refused, and the file must not have gone ahead of it.
+    return is_plain and client._settings.min_mode == "preferred"
+
+
+async def _download(client: AsyncClient, name: str, url: object) -> bytes:
+    if not (isinstance(url, str) and _MXC.fullmatch(url)):
+        raise FileError(f"{name} has no valid address on a Matrix server")
+    try:
+        response = await client.download(url)
+    except ValueError as error:
+        raise FileError(f"{name} has no valid address on a Matrix server") from error
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise FileError(f"Cannot download {name}: the server does not answer") from error
+    if isinstance(response, nio.ErrorResponse):
+        raise FileError(f"Cannot download {name}: {printable(response.message)}")
+    # nio takes a proxy's error page for the file.
+    if (status := response.transport_response.status) != 200 or not isinstance(response.body, bytes):
+        raise FileError(f"Cannot download {name}: the server answered with status {status}")
+    return response.body
+
+
+def _safe_name(given: str) -> str:
+    """One visible path component that every common file system takes."""
+    name = _FORBIDDEN_IN_NAMES.sub("_", re.split(r"[/\\]", printable(given))[-1]).strip(" .").lstrip("-. ") or "file"
+    stem, suffix = os.path.splitext(f"_{name}" if _WINDOWS_DEVICES.match(name) else name)
+    return stem.encode()[:200].decode(errors="ignore") + suffix.encode()[:30].decode(errors="ignore")
+
+
+def _write_new(folder: Path, name: Path, data: bytes) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    copies = itertools.count(2)
+    path = folder / name
+    while True:
+        try:
+            with open(path, "xb", opener=lambda file, flags: os.open(file, flags, 0o600)) as file:
+                file.write(data)
+            return path
+        except FileExistsError:
+            path = folder / f"{name.stem} ({next(copies)}){name.suffix}"
