@@ -1,0 +1,1 @@
+"""One module a command. Each function takes an `Invocation`, and raises `Failure` or returns."""

@@ -1,0 +1,73 @@
+"""`doctor`."""
+
+from ... import AsyncClient, VaultError
+from ..._nio.health import prekey_health
+from ..discovery import find_homeserver
+from ..errors import Exit, Failure, as_failures
+from ..findings import Finding, Level
+from ..folders import config_file
+from ..invocation import Invocation
+from ..output import count
+from ..server_checks import check_server
+from ..session import synced
+
+
+async def doctor(call: Invocation) -> None:
+    server = call.arguments.server
+    homeserver = await find_homeserver(server or call.profile.account().homeserver)
+    path = config_file()
+    findings = [Finding("config", Level.OK, f"read {path}" if path.exists() else f"defaults, since there is no {path}")]
+    findings += await check_server(homeserver, call.arguments.openssl)
+    if not server:
+        findings += await _check_device(call)
+    lines = []
+    for finding in findings:
+        lines.append(f"{finding.level:8} {finding.check}: {finding.detail}")
+        if finding.remedy:
+            lines.append(f"{'':8} remedy: {finding.remedy}")
+    call.out.result([finding._asdict() for finding in findings], *lines)
+    if problems := sum(finding.level is Level.PROBLEM for finding in findings):
+        raise Failure(f"Found {count(problems, 'problem')}")
+
+
+async def _check_device(call: Invocation) -> list[Finding]:
+    try:
+        with as_failures():
+            async with synced(call) as client:
+                login = Finding("login", Level.OK, f"{client.user_id}, device {client.device_id}")
+                return [login, await _prekeys(client), await _vault(client), await _cross_signing(client)]
+    except Failure as failure:
+        remedies = {
+            Exit.LOGIN: "run `pqmatrix login`",
+            Exit.STORE: "stop other commands and unlock the keyring; as a last resort, `pqmatrix logout --force`",
+        }
+        return [Finding("login", Level.PROBLEM, str(failure), remedies.get(failure.code, "see the server's log"))]
+
+
+async def _prekeys(client: AsyncClient) -> Finding:
+    health = await prekey_health(client)
+    if health.fault:
+        return Finding("prekeys", Level.PROBLEM, health.fault, "look for the failed upload in the server's log")
+    if not health.one_time_keys:
+        detail = "the one-time keys are used up, so senders use the rotating key"
+        return Finding("prekeys", Level.WARNING, detail, "keep `pqmatrix listen` or `pqmatrix chat` running to refill")
+    return Finding("prekeys", Level.OK, f"the server has {count(health.one_time_keys, 'one-time key')} and the rotating key")
+
+
+async def _vault(client: AsyncClient) -> Finding:
+    try:
+        vault = await client.vault_status()
+    except VaultError as error:
+        return Finding("vault", Level.WARNING, str(error), "make the module reachable, as above")
+    if not vault.connected:
+        remedy = f"run `pqmatrix vault {'restore' if vault.exists else 'create'}`"
+        return Finding("vault", Level.WARNING, "this device's room keys are not backed up", remedy)
+    if vault.pending_keys:
+        return Finding("vault", Level.WARNING, f"{count(vault.pending_keys, 'key')} waiting", "run `pqmatrix vault backup`")
+    return Finding("vault", Level.OK, "this device's room keys are backed up")
+
+
+async def _cross_signing(client: AsyncClient) -> Finding:
+    if await client.is_cross_signed():
+        return Finding("cross-signing", Level.OK, "this device is signed")
+    return Finding("cross-signing", Level.WARNING, "Element shows this device as untrusted", "run `pqmatrix cross-sign`")

@@ -1,0 +1,68 @@
+"""`logout`."""
+
+import shutil
+
+from ... import AsyncClient, VaultError
+from .. import credentials
+from ..errors import Exit, Failure, as_failures, ok
+from ..invocation import Invocation
+from ..output import note
+from ..session import bare_client, catch_up, greet, opened
+
+_ANYWAY = "`pqmatrix logout --force` goes ahead anyway"
+
+
+async def logout(call: Invocation) -> None:
+    with call.profile.locked():
+        account = call.profile.account()
+        done = {}
+        for name, step, loss in (
+            ("backed_up", _back_up, "Nothing was backed up"),
+            ("token_revoked", _revoke, f"The server was not told, so remove device {account.device_id} elsewhere"),
+        ):
+            try:
+                with as_failures():
+                    done[name] = await step(call)
+            except Failure as failure:
+                if not call.arguments.force:
+                    raise Failure(f"{failure}. {_ANYWAY}", failure.code) from failure
+                note(f"{loss}: {failure}")
+                done[name] = False
+        credentials.remove_from_keyring(account)
+        shutil.rmtree(call.profile.folder)
+    backup = " Its room keys are in the vault." if done["backed_up"] else ""
+    call.out.result(
+        {"user_id": account.user_id, "device_id": account.device_id, **done},
+        f"Logged out {account.user_id}, and deleted this device's secrets.{backup}",
+    )
+
+
+async def _back_up(call: Invocation) -> bool:
+    """False if there is no vault and nothing to lose."""
+    async with opened(call) as client:
+        ok(await greet(client), "check the login")
+        await catch_up(client)
+        if await _uses_vault(client):
+            await client.vault_back_up()
+            return True
+        if client.encrypted_rooms:
+            raise Failure(
+                "This device's room keys are in no vault and would be lost; see `pqmatrix vault status`", Exit.REFUSED
+            )
+        return False
+
+
+async def _uses_vault(client: AsyncClient) -> bool:
+    try:
+        return (await client.vault_status()).connected
+    except VaultError:
+        return False
+
+
+async def _revoke(call: Invocation) -> bool:
+    """Without the store, which may be what is broken."""
+    account = call.profile.account()
+    async with bare_client(account.homeserver) as client:
+        client.access_token = credentials.load(call.profile, account).access_token
+        ok(await client.logout(), "log out")
+    return True

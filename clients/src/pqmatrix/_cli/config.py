@@ -1,0 +1,79 @@
+"""config.toml. `schemas/cli/config.json` describes the same shape."""
+
+import dataclasses
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+
+from .._types import MODES, SUITES, Settings
+from .errors import Exit, Failure
+from .folders import config_file
+from .prompts import decode
+
+_SPELLINGS = {choice.lower(): choice for choice in (*SUITES, *MODES)}
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings = dataclasses.field(default_factory=Settings)
+    verified_only: bool = False
+    keyring: bool = True
+    downloads: str = ""
+
+    @property
+    def downloads_folder(self) -> Path:
+        if not self.downloads:
+            return platformdirs.user_downloads_path()
+        return config_file().parent / Path(self.downloads).expanduser()
+
+
+# `Settings` checks its own choices, and names them all when it refuses one.
+_SETTINGS = {f.name: f.type if f.type in (int, float) else str for f in dataclasses.fields(Settings)}
+TYPES: dict[str, Any] = _SETTINGS | {f.name: f.type for f in dataclasses.fields(Config) if f.name != "settings"}
+_EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes"}
+
+
+def load_config() -> Config:
+    path = config_file()
+    try:
+        values = _read(tomllib.loads(decode(path.read_bytes(), str(path))))
+        settings = Settings(**{name: values.pop(name) for name in _SETTINGS if name in values})
+    except FileNotFoundError:
+        return Config()
+    except OSError as error:
+        raise Failure(f"Cannot read {path}: {error.strerror}", Exit.USAGE) from error
+    except tomllib.TOMLDecodeError as error:
+        raise Failure(f'{path}: {error}; write lines like min_mode = "required" or keyring = false', Exit.USAGE) from error
+    except ValueError as error:
+        raise Failure(f"{path}: {error}", Exit.USAGE) from error
+    return Config(settings, **values)
+
+
+def _read(document: dict[str, Any]) -> dict[str, Any]:
+    values = {}
+    for key, value in document.items():
+        name = key.lower().replace("-", "_")
+        if name not in TYPES:
+            raise ValueError(f"{key!r} is not a setting; there are {', '.join(TYPES)}, and no sections")
+        if name in values:
+            raise ValueError(f"{name} is set twice")
+        values[name] = _convert(name, value)
+    return values
+
+
+def _convert(name: str, value: object) -> object:
+    kind = TYPES[name]
+    if isinstance(value, str) and name != "downloads":
+        value = _SPELLINGS.get(value.strip().lower(), value.strip())
+    refusal = ValueError(f"{name} must be {_EXPECTED[kind]}, not {value!r}")
+    # Is 1.000 one or a thousand?
+    if kind is int and not str(value).isdigit():
+        raise refusal
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        raise refusal from None

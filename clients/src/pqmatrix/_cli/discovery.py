@@ -1,0 +1,78 @@
+"""Finds a homeserver's address, without ever leaving https unasked."""
+
+import ipaddress
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from .errors import Exit, Failure, reaching, unreachable
+from .output import note
+
+TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+
+def is_loopback(url: URL) -> bool:
+    try:
+        return ipaddress.ip_address(url.host or "").is_loopback
+    except ValueError:
+        return url.host == "localhost"
+
+
+async def find_homeserver(server: str) -> str:
+    """A URL is taken as it is. A bare name is looked up through `.well-known`."""
+    async with aiohttp.ClientSession(timeout=TIMEOUT) as http:
+        if "://" in server:
+            url = _parse(server)
+            if url.scheme == "http" and not is_loopback(url):
+                note(f"{url} is not https: anyone on the way can read your password and access token")
+        else:
+            url = await _discover(http, _parse(f"https://{server}"))
+        address = str(url).rstrip("/")
+        with reaching(address):
+            async with http.get(f"{address}/_matrix/client/versions") as response:
+                if response.status >= 500:
+                    raise Failure(f"{address} is down (status {response.status})", Exit.UNREACHABLE)
+                if "versions" not in await json_of(response):
+                    raise Failure(f"{address} is not a Matrix homeserver; name one with --server", Exit.UNREACHABLE)
+        return address
+
+
+async def json_of(response: aiohttp.ClientResponse) -> dict[str, Any]:
+    """Empty unless the body is a JSON object."""
+    try:
+        body = await response.json(content_type=None)
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+async def _discover(http: aiohttp.ClientSession, site: URL) -> URL:
+    try:
+        async with http.get(site / ".well-known/matrix/client") as response:
+            hops = [hop.url for hop in (*response.history, response)]
+            body = await json_of(response) if response.status == 200 else {}
+    except (aiohttp.ClientError, TimeoutError) as error:
+        is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
+        if site.scheme == "https" and is_loopback(site) and not is_untrusted:
+            return await _discover(http, URL(str(site).replace("https", "http", 1)))
+        raise Failure(f"{unreachable(str(site), error)} (--server names another)", Exit.UNREACHABLE) from error
+    match body:
+        case {"m.homeserver": {"base_url": str(base_url)}}:
+            found = _parse(base_url)
+        case _:
+            return site
+    for url in (*hops, found):
+        if url.scheme != "https" and not (is_loopback(site) and is_loopback(url)):
+            raise Failure(f"{site} points to {url}, which is not https; to use it, name it with --server", Exit.REFUSED)
+    return found
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = URL(text.strip())
+        if url.scheme in ("http", "https") and url.host and not (url.user or url.query or url.fragment):
+            return url
+    except ValueError:
+        pass
+    raise Failure(f"{text!r} is not a server's address, such as https://matrix.example.org", Exit.USAGE)

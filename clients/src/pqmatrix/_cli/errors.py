@@ -1,0 +1,83 @@
+"""Exit codes, and the one line that goes with each failure."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import TypeVar
+
+import aiohttp
+import nio
+
+from .._app.files import FileError
+from .._app.verification import VerificationError
+from .._types import CrossSigningError, StoreError, VaultError
+
+T = TypeVar("T")
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    LOGIN = 3
+    UNREACHABLE = 4
+    STORE = 5
+    REFUSED = 6
+    INTERRUPTED = 130
+
+
+class Failure(Exception):
+    def __init__(self, message: str, code: Exit = Exit.FAILED) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def ok(response: T | nio.ErrorResponse, action: str) -> T:
+    """The response, unless it is an error. `action` completes "Cannot ..."."""
+    if not isinstance(response, nio.ErrorResponse):
+        return response
+    if response.status_code == "M_UNKNOWN_TOKEN":
+        raise Failure("The access token has expired or was revoked; run `pqmatrix login` again", Exit.LOGIN)
+    if response.transport_response and (status := response.transport_response.status) in (502, 503, 504):
+        raise Failure(f"Cannot {action}: the server is down (status {status})", Exit.UNREACHABLE)
+    wait = f"; try again in {response.retry_after_ms // 1000 + 1} s" if response.retry_after_ms else ""
+    raise Failure(f"Cannot {action}: {response.message}{wait}")
+
+
+def unreachable(url: str, error: Exception) -> Failure:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = "its certificate is not trusted; for a private authority, set SSL_CERT_FILE"
+    elif isinstance(error, aiohttp.ClientSSLError):
+        cause = "the TLS handshake failed; does it speak https?"
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        cause = "no connection; is the address right, and the server running?"
+    else:
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else "the connection broke"
+    return Failure(f"Cannot reach {url}: {cause}", Exit.UNREACHABLE)
+
+
+@contextmanager
+def reaching(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise unreachable(url, error) from error
+
+
+@contextmanager
+def as_failures() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise Failure(str(error), Exit.STORE) from error
+    except nio.OlmUnverifiedDeviceError as error:
+        device = f"{error.device.user_id} {error.device.id}"
+        raise Failure(f"A device is not verified; run `pqmatrix verify {device}`", Exit.REFUSED) from error
+    except (nio.LocalProtocolError, VerificationError) as error:
+        raise Failure(str(error), Exit.REFUSED) from error
+    except (VaultError, CrossSigningError, FileError) as error:
+        raise Failure(str(error)) from error
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Failure(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from error

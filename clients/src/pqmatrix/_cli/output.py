@@ -1,0 +1,57 @@
+"""Results go to standard output, as text or JSON. Notes and errors go to standard error."""
+
+import json
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TextIO
+
+from rich.cells import cell_len, chop_cells
+
+from .._app.text import printable
+
+# Starts every line that begins with someone else's text.
+QUOTE = "  | "
+
+
+@dataclass(frozen=True)
+class Output:
+    as_json: bool
+
+    def result(self, data: object, *lines: str) -> None:
+        if self.as_json:
+            _write(sys.stdout, json.dumps(data))
+        else:
+            for line in lines:
+                _write(sys.stdout, _fold(printable(line)))
+
+
+def note(text: str) -> None:
+    _write(sys.stderr, f"pqmatrix: {printable(text)}")
+
+
+def table(*rows: Sequence[str]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
+        for row in cells
+    ]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _fold(line: str) -> str:
+    """If the terminal wrapped the line itself, padding could put a forged label at the left edge."""
+    width = shutil.get_terminal_size().columns
+    if not (sys.stdout.isatty() and cell_len(line) > width > 2 * len(QUOTE)):
+        return line
+    return f"\n{QUOTE}".join(chop_cells(line, width - len(QUOTE)))
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

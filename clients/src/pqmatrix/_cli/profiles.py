@@ -1,0 +1,89 @@
+"""A profile is one login: a folder with its account, its store and its place in the timeline."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+import filelock
+import msgspec
+
+from .errors import Exit, Failure
+from .folders import profiles_folder
+
+T = TypeVar("T")
+_ACCOUNT = "account.json"
+
+
+class Account(msgspec.Struct, frozen=True):
+    homeserver: str
+    user_id: str
+    device_id: str
+    # The name of its secrets in the system keyring, or None if they are in a file.
+    keyring_entry: str | None = None
+
+
+class Profile:
+    def __init__(self, name: str) -> None:
+        if not re.fullmatch(r"\w[\w-]{0,63}", name):
+            raise Failure(f"A profile's name has only letters, digits, - and _, unlike {name!r}", Exit.USAGE)
+        # Some file systems ignore case, so all must.
+        self.name = name.lower()
+        self.folder = profiles_folder() / self.name
+
+    @classmethod
+    def all(cls) -> list["Profile"]:
+        return [cls(path.parent.name) for path in sorted(profiles_folder().glob(f"*/{_ACCOUNT}"))]
+
+    @property
+    def is_logged_in(self) -> bool:
+        return (self.folder / _ACCOUNT).exists()
+
+    def account(self) -> Account:
+        if account := self.read(_ACCOUNT, Account):
+            return account
+        others = ", ".join(profile.name for profile in self.all())
+        remedy = "run `pqmatrix login`" + (f", or choose another with --profile: {others}" if others else "")
+        raise Failure(f"The profile {self.name} is not logged in; {remedy}", Exit.LOGIN)
+
+    def save_account(self, account: Account) -> None:
+        self.write(_ACCOUNT, account)
+
+    def store_folder(self, account: Account) -> Path:
+        return self.folder / f"store-{quote(account.device_id, safe='')}"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The store has its own lock, but a logout must not delete the files of a running command either."""
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(f"{self.folder}.lock", blocking=False, mode=0o600).acquire()
+        except filelock.Timeout:
+            raise Failure(
+                f"The store of the profile {self.name} is in use by another pqmatrix command; "
+                "stop that one, or log in once more under another --profile",
+                Exit.STORE,
+            ) from None
+        with held:
+            yield
+
+    def read(self, name: str, shape: type[T]) -> T | None:
+        try:
+            return msgspec.json.decode((self.folder / name).read_bytes(), type=shape)
+        except FileNotFoundError:
+            return None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Failure(f"{self.folder / name} is damaged: {error}", Exit.STORE) from error
+
+    def write(self, name: str, value: object) -> None:
+        """All or nothing, and readable by the owner alone."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+            file.write(msgspec.json.encode(value))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, self.folder / name)

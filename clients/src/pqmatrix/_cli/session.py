@@ -1,0 +1,101 @@
+"""Opens a profile's client, and brings it up to date.
+
+No command resumes from the store's sync token. Each starts from the rooms' present state, and `listen`
+keeps a place of its own, so that one command cannot use up the messages of another.
+"""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import nio
+
+from .. import AsyncClient, Settings
+from . import credentials
+from .credentials import Credentials
+from .errors import ok, reaching
+from .invocation import Invocation
+from .profiles import Account, Profile
+
+_GREETING_SECONDS = 10
+_MAX_CATCH_UP_SYNCS = 100
+
+
+def make_client(profile: Profile, account: Account, secrets: Credentials, settings: Settings) -> AsyncClient:
+    """With its store loaded. Unlike nio's default, it soon gives up on a server that is down."""
+    config = nio.AsyncClientConfig(
+        pickle_key=secrets.pickle_key, max_timeouts=2, max_limit_exceeded=5, request_timeout=30
+    )
+    folder = profile.store_folder(account)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    client = AsyncClient(account.homeserver, account.user_id, store_path=str(folder), config=config, pq=settings)
+    client.restore_login(account.user_id, account.device_id, secrets.access_token)
+    return client
+
+
+@asynccontextmanager
+async def bare_client(homeserver: str, user: str = "", device_id: str | None = None) -> AsyncIterator[AsyncClient]:
+    """Without a store, for logging in and out. A rate limit there can last minutes, so it is not waited out."""
+    config = nio.AsyncClientConfig(encryption_enabled=False, max_timeouts=0, max_limit_exceeded=0, request_timeout=30)
+    client = AsyncClient(homeserver, user, device_id, config=config)
+    try:
+        with reaching(homeserver):
+            yield client
+    finally:
+        await client.close()
+
+
+@asynccontextmanager
+async def opened(call: Invocation) -> AsyncIterator[AsyncClient]:
+    """Asks nothing of the server. The caller holds the profile's lock."""
+    account = call.profile.account()
+    client = make_client(call.profile, account, credentials.load(call.profile, account), call.config.settings)
+    try:
+        with reaching(account.homeserver):
+            yield client
+    finally:
+        await client.close()
+
+
+@asynccontextmanager
+async def connected(call: Invocation) -> AsyncIterator[AsyncClient]:
+    """A client whose server answers and takes its token. It has not synced."""
+    with call.profile.locked():
+        async with opened(call) as client:
+            ok(await greet(client), "check the login")
+            if call.verified_only:
+                # Sending to an unverified device marks it as ignored, which would exempt it for good.
+                for device in list(client.device_store):
+                    if device.ignored:
+                        client.unignore_device(device)
+            yield client
+
+
+@asynccontextmanager
+async def synced(call: Invocation) -> AsyncIterator[AsyncClient]:
+    async with connected(call) as client:
+        await catch_up(client)
+        yield client
+
+
+async def greet(client: nio.AsyncClient) -> nio.WhoamiResponse | nio.WhoamiError:
+    async with asyncio.timeout(_GREETING_SECONDS):
+        response: nio.WhoamiResponse | nio.WhoamiError = await client.whoami()
+        return response
+
+
+async def first_sync(client: AsyncClient, since: str | None = None) -> nio.SyncResponse:
+    """With the whole state of every room."""
+    # Such a sync never waits. But Synapse answers a repeated request from a cache for two minutes.
+    timeout = random.randrange(60_000, 120_000)
+    response: nio.SyncResponse = ok(await client.sync(timeout, since=since, full_state=bool(since) or None), "sync")
+    return response
+
+
+async def catch_up(client: AsyncClient) -> None:
+    """The server hands out keys a batch at a time, and deletes a batch only at the next sync."""
+    await first_sync(client)
+    for _ in range(_MAX_CATCH_UP_SYNCS):
+        if not ok(await client.sync(), "sync").to_device_events:
+            return
