@@ -1,8 +1,8 @@
 """Emoji verification as a few steps to await. Another task must keep the client syncing meanwhile.
 
-    verification = await Verification.start(client, device)  # or: await Requests(client).next()
-    emoji = await verification.emoji()
-    await (verification.confirm() if they_match else verification.reject())
+verification = await Verification.start(client, device)  # or: await Requests(client).next()
+emoji = await verification.emoji()
+await (verification.confirm() if they_match else verification.reject())
 """
 
 import asyncio

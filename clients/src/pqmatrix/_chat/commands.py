@@ -8,11 +8,10 @@ from typing import NamedTuple, cast, get_args
 import nio
 from rich.console import Group
 
-from .._app.files import save_file
+from .._app.files import FileEvent, save_file
 from .._types import Mode
 from . import reports
 from .badges import LEGEND, label
-from .entries import File
 from .failures import Failure, answer
 from .person import Person
 from .sending import Sender
@@ -22,7 +21,7 @@ from .trust import Trust
 _MODES = "|".join(get_args(Mode))
 _USER = r"@\S+:\S+"
 _KEYS = (
-    ("Enter, Ctrl+J", "Send; start a new line"),
+    ("Enter, Ctrl+J, Ctrl+U", "Send; new line; empty the box"),
     ("Ctrl+N, Ctrl+P", "Next room; previous room"),
     ("PgUp, PgDn", "Scroll through the history"),
     ("//text", "Send text that starts with a slash"),
@@ -46,7 +45,9 @@ class Commands:
         self._downloads = downloads
         device = rf"({_USER})(?:\s+(\S+))?"
         commands = (
-            Command("/create [POLICY] NAME", "Make a room; by default, required", self._create, rf"(?:({_MODES})\s+)?(.+)"),
+            Command(
+                "/create [POLICY] NAME", "Make a room; by default, required", self._create, rf"(?:({_MODES})\s+)?(.+)"
+            ),
             Command("/join #ROOM:SERVER", "Join a room, by address or id", self._join, r"([#!]\S+)"),
             Command("/accept", "Accept this invitation", self._accept),
             Command("/decline", "Decline this invitation", self._decline),
@@ -167,8 +168,10 @@ class Commands:
         room = self.joined_room()
         timeline = room.timeline
         wanted = room.files[int(number) - 1 : int(number)] if number else timeline.order
-        events = (timeline.events.get(item) for item in wanted if isinstance(item, str) and item not in timeline.deleted)
-        if not (files := [event for event in events if isinstance(event, File)]):
+        events = (
+            timeline.events.get(item) for item in wanted if isinstance(item, str) and item not in timeline.deleted
+        )
+        if not (files := [event for event in events if isinstance(event, FileEvent)]):
             raise Failure("There is no such file in this room's history")
         self._person.tell("Fetching the file…")
         self._person.tell(f"Saved {await save_file(self._client, files[-1], self._downloads)}")

@@ -7,9 +7,9 @@ from datetime import datetime
 import nio
 
 from .. import AsyncClient, Protection
+from .._app.files import FileEvent
 from .timeline import Event, Gap, Timeline
 
-File = nio.RoomMessageMedia | nio.RoomEncryptedMedia
 _RANKS = (Protection.NONE, Protection.CLASSICAL, Protection.POST_QUANTUM)
 
 
@@ -66,14 +66,14 @@ def _message(client: AsyncClient, room: nio.MatrixRoom, event: Event, files: lis
     message = Message(
         source["event_id"],
         sender,
-        str(user and user.display_name or ""),
+        str((user and user.display_name) or ""),
         _time(source.get("origin_server_ts")),
         client.protection(event),
         getattr(event, "verified", False),
     )
     if (reason := client.why_unreadable(event)) or source.get("type") == "m.room.encrypted":
         return replace(message, protection=None, remark=reason.value if reason else "it cannot be decrypted")
-    if isinstance(event, File):
+    if isinstance(event, FileEvent):
         if message.id not in files:
             files.append(message.id)
         return replace(message, body=event.body, remark=f"a file: /save {files.index(message.id) + 1}")

@@ -40,6 +40,6 @@ async def answer(request: Awaitable[T | nio.ErrorResponse]) -> T:
         return response
     if response.status_code in _LOGGED_OUT:
         raise ChatError(LOGIN_ENDED)
-    if response.status_code is None and (transport := response.transport_response):
+    if response.status_code is None and isinstance(transport := response.transport_response, aiohttp.ClientResponse):
         raise Failure(f"The server's answer makes no sense (HTTP {transport.status})")
     raise Failure(response.message)

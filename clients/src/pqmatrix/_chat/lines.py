@@ -30,7 +30,11 @@ def lines(entry: Entry, console: Console, width: int) -> list[Text]:
     else:
         result = [heading + sender]
         name = Text(f" “{label(entry.name)}”", _MUTED)
-        if entry.name and not entry.sender.startswith(f"@{entry.name}:") and result[0].cell_len + name.cell_len <= width:
+        if (
+            entry.name
+            and not entry.sender.startswith(f"@{entry.name}:")
+            and result[0].cell_len + name.cell_len <= width
+        ):
             result[0] += name
     if entry.body:
         result += behind(" │ ", Text(printable(entry.body, multiline=True)))

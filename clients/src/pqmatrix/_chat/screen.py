@@ -73,7 +73,8 @@ class ChatScreen(Screen[None]):
     def compose(self) -> ComposeResult:
         with Horizontal():
             with Vertical(id="side"):
-                yield Static(Text(label(self.session.client.user_id)), id="me")
+                client = self.session.client
+                yield Static(Text.assemble(label(client.user_id), "\n", (label(client.device_id), "dim")), id="me")
                 yield RoomList()
             with Vertical():
                 yield Static(id="heading")

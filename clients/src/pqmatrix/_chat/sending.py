@@ -43,7 +43,7 @@ class Sender:
     async def send_file(self, room: Room, path: Path) -> None:
         await self._ask_if_plain(room)
         client = self._session.client
-        await self.minding_trust(lambda ignore: send_file(client, room.id, path, ignore_unverified=ignore))
+        await self.minding_trust(lambda ignore: answer(send_file(client, room.id, path, ignore_unverified=ignore)))
 
     async def minding_trust(self, attempt: Callable[[bool], Awaitable[object]]) -> None:
         """`attempt` is told whether to ignore unverified devices."""

@@ -89,7 +89,9 @@ class Session:
         while await self._has_unchecked.wait():
             self._has_unchecked.clear()
             while self._unchecked:
-                room_id = self.current.id if self.current and self.current.id in self._unchecked else min(self._unchecked)
+                room_id = (
+                    self.current.id if self.current and self.current.id in self._unchecked else min(self._unchecked)
+                )
                 self._unchecked.remove(room_id)
                 if (room := self.rooms.get(room_id)) and not room.is_invite:
                     with suppress(Failure):

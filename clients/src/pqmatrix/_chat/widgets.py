@@ -48,6 +48,8 @@ class Composer(TextArea):
                 self.clear()
         elif event.key in ("ctrl+j", "shift+enter"):
             self.insert("\n")
+        elif event.key == "ctrl+u":
+            self.clear()
         else:
             return
         event.prevent_default().stop()
