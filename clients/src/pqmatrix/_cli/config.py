@@ -47,7 +47,9 @@ def load_config() -> Config:
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror}", Exit.USAGE) from error
     except tomllib.TOMLDecodeError as error:
-        raise Failure(f'{path}: {error}; write lines like min_mode = "required" or keyring = false', Exit.USAGE) from error
+        raise Failure(
+            f'{path}: {error}; write lines like min_mode = "required" or keyring = false', Exit.USAGE
+        ) from error
     except ValueError as error:
         raise Failure(f"{path}: {error}", Exit.USAGE) from error
     return Config(settings, **values)

@@ -50,7 +50,7 @@ def load(profile: Profile, account: Account) -> Credentials:
     if found is None:
         place = "the system keyring" if account.keyring_entry else profile.folder / FILE
         raise Failure(
-            f"This login's secrets are not in {place}; if they are lost, run `pqmatrix logout --force` and log in again",
+            f"This login's secrets are not in {place}; if they are lost, run `pqmatrix logout --force`",
             Exit.STORE,
         )
     return found

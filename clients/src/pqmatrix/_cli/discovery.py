@@ -10,6 +10,8 @@ from .errors import Exit, Failure, reaching, unreachable
 from .output import note
 
 TIMEOUT = aiohttp.ClientTimeout(total=10)
+# A plain Synapse port never answers a TLS greeting.
+_TRIAL = aiohttp.ClientTimeout(total=10, connect=1)
 
 
 def is_loopback(url: URL) -> bool:
@@ -48,13 +50,14 @@ async def json_of(response: aiohttp.ClientResponse) -> dict[str, Any]:
 
 
 async def _discover(http: aiohttp.ClientSession, site: URL) -> URL:
+    may_be_http = site.scheme == "https" and is_loopback(site)
     try:
-        async with http.get(site / ".well-known/matrix/client") as response:
+        async with http.get(site / ".well-known/matrix/client", timeout=_TRIAL if may_be_http else TIMEOUT) as response:
             hops = [hop.url for hop in (*response.history, response)]
             body = await json_of(response) if response.status == 200 else {}
     except (aiohttp.ClientError, TimeoutError) as error:
         is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
-        if site.scheme == "https" and is_loopback(site) and not is_untrusted:
+        if may_be_http and not is_untrusted:
             return await _discover(http, URL(str(site).replace("https", "http", 1)))
         raise Failure(f"{unreachable(str(site), error)} (--server names another)", Exit.UNREACHABLE) from error
     match body:

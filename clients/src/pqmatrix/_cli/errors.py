@@ -38,7 +38,7 @@ def ok(response: T | nio.ErrorResponse, action: str) -> T:
         return response
     if response.status_code == "M_UNKNOWN_TOKEN":
         raise Failure("The access token has expired or was revoked; run `pqmatrix login` again", Exit.LOGIN)
-    if response.transport_response and (status := response.transport_response.status) in (502, 503, 504):
+    if (status := getattr(response.transport_response, "status", None)) in (502, 503, 504):
         raise Failure(f"Cannot {action}: the server is down (status {status})", Exit.UNREACHABLE)
     wait = f"; try again in {response.retry_after_ms // 1000 + 1} s" if response.retry_after_ms else ""
     raise Failure(f"Cannot {action}: {response.message}{wait}")

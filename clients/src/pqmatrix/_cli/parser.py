@@ -123,7 +123,9 @@ def _add_rooms(commands: Commands) -> None:
     create.add_argument("--invite", action="append", default=[], metavar="USER", help=f"{_USER}; may be repeated")
     create.add_argument("--alias", help="an address for the room, such as plans")
     modes = "preferred lets classical devices read, required does not, and authenticated adds ML-DSA signatures"
-    create.add_argument("--mode", type=str.lower, choices=MODES, default="required", help=f"{modes} (default: required)")
+    create.add_argument(
+        "--mode", type=str.lower, choices=MODES, default="required", help=f"{modes} (default: required)"
+    )
     _add_policy(create)
     invite = _command(actions, "invite", "room:invite", "invite people")
     invite.add_argument("room", help=_ROOM)
@@ -148,14 +150,20 @@ def _add_trust(commands: Commands) -> None:
     verify.add_argument("user", nargs="?", help=f"{_USER}; without one, wait for a request")
     verify.add_argument("device", nargs="?", help="its id, if the user has several")
     method = verify.add_mutually_exclusive_group()
-    method.add_argument("--fingerprint", nargs="+", metavar="DIGITS", help="what `pqmatrix fingerprint` shows its owner")
+    method.add_argument(
+        "--fingerprint", nargs="+", metavar="DIGITS", help="what `pqmatrix fingerprint` shows its owner"
+    )
     method.add_argument("--block", action="store_true", help="give this device no more keys, until it is verified")
-    verify.add_argument("--timeout", type=_positive, default=300, metavar="SECONDS", help="for each step (default: 300)")
+    verify.add_argument(
+        "--timeout", type=_positive, default=300, metavar="SECONDS", help="for each step (default: 300)"
+    )
     _command(commands, "fingerprint", "devices:fingerprint", "show this device's post-quantum fingerprint")
     devices = _command(commands, "devices", "devices:devices", "list the devices in your rooms, and their trust")
     devices.add_argument("user", nargs="?", help=_USER)
     more = "The account's cross-signing keys are made if there are none. Otherwise its recovery key is asked for."
-    sign = _command(commands, "cross-sign", "cross_sign:cross_sign", "sign this device, so that Element trusts it", more)
+    sign = _command(
+        commands, "cross-sign", "cross_sign:cross_sign", "sign this device, so that Element trusts it", more
+    )
     sign.add_argument("--replace", action="store_true", help="make new keys; everyone must then verify you again")
     _add_secret(sign, "--secret-file", "the account's recovery key", "PQMATRIX_RECOVERY_KEY")
     _add_secret(sign, "--password-file", "the password for --replace", "PQMATRIX_PASSWORD")
@@ -184,7 +192,7 @@ def _add_tools(commands: Commands) -> None:
     run = commands.add_parser(
         "run",
         help="run a matrix-nio bot, unmodified, post-quantum",
-        description="Run a matrix-nio bot, unmodified, post-quantum. It keeps its own login, and its exit code is ours.",
+        description="Run a matrix-nio bot, unmodified, post-quantum. It keeps its own login and exit code.",
         usage="pqmatrix run script.py [argument ...]\n       pqmatrix run -m module [argument ...]",
         allow_abbrev=False,
     )

@@ -49,7 +49,9 @@ async def _body_limit(http: aiohttp.ClientSession, homeserver: str) -> Finding:
     """Without a token, the module refuses the request and stores nothing."""
     remedy = f"have the proxy allow bodies of 4 MiB under {MODULE_PATH}"
     try:
-        async with http.post(f"{homeserver}{MODULE_PATH}ciphertexts/upload", data=io.BytesIO(bytes(_LARGE_BODY))) as response:
+        async with http.post(
+            f"{homeserver}{MODULE_PATH}ciphertexts/upload", data=io.BytesIO(bytes(_LARGE_BODY))
+        ) as response:
             if "errcode" in await json_of(response):
                 return Finding("proxy limit", Level.OK, "large requests reach the module")
             return Finding("proxy limit", Level.PROBLEM, f"a 4 MB request ends in status {response.status}", remedy)

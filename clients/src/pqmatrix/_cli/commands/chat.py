@@ -2,7 +2,8 @@
 
 import sys
 
-from ..._chat import run_chat
+from ..._chat import ChatError, run_chat
+from ..._chat.failures import LOGIN_ENDED
 from ..errors import Exit, Failure
 from ..invocation import Invocation
 from ..session import connected
@@ -12,4 +13,7 @@ async def chat(call: Invocation) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Failure("The chat needs a terminal; scripts can use `pqmatrix send` and `pqmatrix listen`", Exit.USAGE)
     async with connected(call) as client:
-        await run_chat(client, downloads=call.config.downloads_folder, ignore_unverified=not call.verified_only)
+        try:
+            await run_chat(client, downloads=call.config.downloads_folder, ignore_unverified=not call.verified_only)
+        except ChatError as error:
+            raise Failure(str(error), Exit.LOGIN if str(error) == LOGIN_ENDED else Exit.FAILED) from error

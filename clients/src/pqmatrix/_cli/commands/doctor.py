@@ -51,7 +51,9 @@ async def _prekeys(client: AsyncClient) -> Finding:
     if not health.one_time_keys:
         detail = "the one-time keys are used up, so senders use the rotating key"
         return Finding("prekeys", Level.WARNING, detail, "keep `pqmatrix listen` or `pqmatrix chat` running to refill")
-    return Finding("prekeys", Level.OK, f"the server has {count(health.one_time_keys, 'one-time key')} and the rotating key")
+    return Finding(
+        "prekeys", Level.OK, f"the server has {count(health.one_time_keys, 'one-time key')} and the rotating key"
+    )
 
 
 async def _vault(client: AsyncClient) -> Finding:
@@ -63,11 +65,15 @@ async def _vault(client: AsyncClient) -> Finding:
         remedy = f"run `pqmatrix vault {'restore' if vault.exists else 'create'}`"
         return Finding("vault", Level.WARNING, "this device's room keys are not backed up", remedy)
     if vault.pending_keys:
-        return Finding("vault", Level.WARNING, f"{count(vault.pending_keys, 'key')} waiting", "run `pqmatrix vault backup`")
+        return Finding(
+            "vault", Level.WARNING, f"{count(vault.pending_keys, 'key')} waiting", "run `pqmatrix vault backup`"
+        )
     return Finding("vault", Level.OK, "this device's room keys are backed up")
 
 
 async def _cross_signing(client: AsyncClient) -> Finding:
     if await client.is_cross_signed():
         return Finding("cross-signing", Level.OK, "this device is signed")
-    return Finding("cross-signing", Level.WARNING, "Element shows this device as untrusted", "run `pqmatrix cross-sign`")
+    return Finding(
+        "cross-signing", Level.WARNING, "Element shows this device as untrusted", "run `pqmatrix cross-sign`"
+    )

@@ -91,7 +91,8 @@ async def _renew(call: Invocation) -> Account:
     credentials.remove_from_keyring(old)
     if account.device_id != old.device_id:
         shutil.rmtree(call.profile.store_folder(old))
-        note(f"The device {old.device_id} is gone. A new one has its room keys, and others must verify it anew")
+        note(f"The device {old.device_id} is gone, and with it all verifications. Its messages stay readable")
+        note("They are labelled classical, since their keys were imported")
     return account
 
 
@@ -99,7 +100,8 @@ async def _hand_over_keys(call: Invocation, old: AsyncClient, new: AsyncClient) 
     path, passphrase = call.profile.folder / "handover", secrets.token_urlsafe(32)
     try:
         path.unlink(missing_ok=True)
-        await old.export_keys(str(path), passphrase)
+        # A random passphrase needs no stretching.
+        await old.export_keys(str(path), passphrase, count=1)
         await new.import_keys(str(path), passphrase)
     finally:
         path.unlink(missing_ok=True)
@@ -116,6 +118,7 @@ async def _authenticate(call: Invocation, homeserver: str, user: str, device_id:
     else:
         secret = read_secret(f"password for {user}", "PQMATRIX_PASSWORD", arguments.secret_file)
     async with bare_client(homeserver, user, device_id) as client:
+        response: nio.WhoamiResponse | nio.LoginResponse | nio.ErrorResponse
         if arguments.token:
             client.access_token = secret
             response = await greet(client)
@@ -147,7 +150,7 @@ async def _check_device_is_unused(account: Account, token: str) -> None:
             raise Failure(f"Cannot tell whether the token's device is in use (status {response.status})")
         if account.device_id in (await json_of(response)).get("device_keys", {}).get(account.user_id, {}):
             raise Failure(
-                f"Another client holds the keys of the token's device {account.device_id}; use a fresh token or a password",
+                f"Another client holds the keys of device {account.device_id}; use a fresh token or a password",
                 Exit.REFUSED,
             )
 

@@ -19,7 +19,10 @@ async def list_rooms(call: Invocation) -> None:
         rows = [_row(room, None) for room in joined] + [_row(room, room.inviter or "someone") for room in invited]
     lines = table(
         ("STATE", "ID", "NAME"),
-        *((f"invited by {r['inviter']}" if r["inviter"] else "joined", str(r["room_id"]), str(r["name"])) for r in rows),
+        *(
+            (f"invited by {r['inviter']}" if r["inviter"] else "joined", str(r["room_id"]), str(r["name"]))
+            for r in rows
+        ),
     )
     call.out.result(rows, *(lines if rows else ["No rooms yet. `pqmatrix room create NAME` makes one."]))
 

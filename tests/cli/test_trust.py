@@ -1,0 +1,69 @@
+import asyncio
+
+from pqmatrix._cli.errors import Exit
+
+
+async def trust(person):
+    return [device["trust"] for device in await person.json("devices")]
+
+
+async def test_fingerprints_and_the_rule_for_unverified_devices(pair, home):
+    alice, bob, _ = pair
+    await alice("send", "Plans", "before the rule")
+    (home / "config.toml").write_text("verified_only = true")
+    await alice.fails(Exit.REFUSED, f"pqmatrix verify {bob.user_id}", "send", "Plans", "hello")
+    verify = ("verify", bob.user_id, "--fingerprint")
+    await alice.fails(Exit.REFUSED, "not the fingerprint", *verify, alice.login["fingerprint"])
+    await alice(*verify, *(await bob("fingerprint")).out.split())
+    assert (await alice("send", "Plans", "hello")).err == ""
+    await alice("verify", bob.user_id, "--block")
+    await alice("send", "Plans", "not for Bob")
+    assert [message.get("body") for message in await bob.hears()] == ["before the rule", "hello", None]
+
+
+async def test_emoji(pair):
+    alice, bob, _ = pair
+    for answer, code, outcome in (("n\n", Exit.REFUSED, ["unverified"]), ("y\n", Exit.OK, ["verified"])):
+        waiting = await bob.start("verify", "--timeout", "60")
+        (_, theirs), ours = await asyncio.gather(
+            waiting.communicate(b"y\n"), alice("verify", bob.user_id, "--timeout", 60, stdin=answer, code=code)
+        )
+        assert waiting.returncode == code, theirs
+        assert ours.err.splitlines()[2] in theirs.decode().splitlines()
+        assert await trust(alice) == await trust(bob) == outcome
+
+
+async def test_cross_signing_replaces_keys_only_when_asked(person):
+    alice = await person("alice")
+    key = (await alice.json("cross-sign"))["recovery_key"]
+    assert (await alice.json("cross-sign"))["recovery_key"] is None
+    laptop = await person("laptop", like=alice)
+    await laptop.fails(Exit.USAGE, "No recovery key", "cross-sign")
+    assert (await laptop.json("cross-sign", stdin=key))["recovery_key"] is None
+    await laptop.fails(Exit.FAILED, "", "cross-sign", "--replace", stdin="wrong")
+    assert (await laptop.json("cross-sign", "--replace", stdin=alice.password))["recovery_key"] not in (None, key)
+
+
+async def test_a_lost_device_is_restored_from_the_vault(person):
+    alice = await person("alice")
+    await alice("room", "create", "Notes")
+    await alice("send", "Notes", "first")
+    await alice.fails(Exit.REFUSED, "would be lost", "logout")
+    await alice.fails(Exit.FAILED, "no vault", "vault", "restore")
+    key = (await alice.json("vault", "create", stdin="old passphrase\n"))["recovery_key"]
+    await alice("vault", "passphrase", stdin=f"{key}\nnew passphrase\n")
+    await alice("room", "rekey", "Notes")
+    await alice("send", "Notes", "second")
+    assert (await alice.json("logout"))["backed_up"]
+    assert not alice.folder.exists()
+
+    alice = await person("alice", like=alice)
+    assert (await alice("history", "Notes")).out.count("[unreadable") == 2
+    await alice.fails(Exit.FAILED, "Wrong passphrase", "vault", "restore", stdin="old passphrase")
+    await alice("vault", "restore", stdin="new passphrase")
+    messages = (await alice("history", "Notes", "--json")).json
+    assert [(m["body"], m["protection"]) for m in messages] == [("first", "post-quantum"), ("second", "post-quantum")]
+    assert (await alice.json("vault", "backup"))["pending_keys"] == 0
+    await alice("vault", "delete", code=Exit.REFUSED)
+    await alice("vault", "delete", "--yes")
+    assert not (await alice.json("vault"))["exists"]
