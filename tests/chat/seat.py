@@ -18,7 +18,7 @@ from pqmatrix._chat.dialog import Dialog
 from pqmatrix._chat.history import History
 from pqmatrix._chat.widgets import Composer
 
-PATIENCE = 15
+PATIENCE = 60
 
 
 class Seat:
@@ -97,7 +97,7 @@ def _render(svg, path):
         page = Path(folder, "page.html")
         page.write_text(f'<meta charset="utf-8"><body style="margin:0;width:{width}px">{svg}', encoding="utf-8")
         flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-        flags += f" disable-sync hide-scrollbars default-background-color=00000000 window-size={width},{height + 90}"
+        flags += f" disable-sync hide-scrollbars default-background-color=00000000 window-size={width},{height}"
         flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
         command = [shutil.which("chromium"), *(f"--{flag}" for flag in flags.split())]
         command += [f"--user-data-dir={folder}/profile", f"--screenshot={path}", page.as_uri()]

@@ -56,7 +56,7 @@ async def test_scrolling_back_crosses_a_gap_and_reaches_the_start(world):
 
         before = seat.history
         await bob.say(room, "news")
-        await seat.see(r"\[PQ\]\+1")
+        await seat.see(r"\[PQ\] \+1")
         assert seat.history == before
 
 
@@ -126,4 +126,4 @@ def test_only_a_heading_starts_at_the_left_edge(text, width):
     heading, *rest = (line.plain for line in lines(message, Console(), width))
     rest += (line.plain for line in lines(Note("$b", text), Console(), width))
     assert heading.startswith("[PLAIN]") and heading.count("[") == 1
-    assert all(line[:2] in (" │", " ·", " ↳") and line.isprintable() for line in rest)
+    assert all(line[:2] in (" │", " ·", " ↳", "  ") and line.isprintable() for line in rest)

@@ -74,7 +74,7 @@ async def test_invitations_and_unread_counts_from_before_the_start(world):
     await world.sync(alice)
     alice = await world.restart(alice)
     async with chatting(alice) as seat:
-        await seat.see(r">\[PQ\] Attic(?s:.*)\[PQ\]\+2 Boat(?s:.*)\[INVITE\] Cave(?s:.*)\[INVITE\] Den")
+        await seat.see(r">\[PQ\] Attic(?s:.*)\[PQ\] \+2 Boat(?s:.*)\[INVITE\] Cave(?s:.*)\[INVITE\] Den")
         await seat.paste("for the attic")
         await seat.pilot.press("ctrl+n")
         await seat.see(r">\[PQ\] Boat(?s:.*)│ two")
@@ -120,7 +120,7 @@ async def test_an_unencrypted_room_warns_first_and_can_be_encrypted(world):
 
         await seat.enter("/policy preferred")
         await seat.choose("Set it")
-        await seat.see(rf"\[CLASSIC\] Lobby(?s:.*)Held back \(F2\) by {sam.user_id}")
+        await seat.see(rf"\[CLASSIC\] Lobby(?s:.*)Held back by {sam.user_id}")
         await seat.enter("better")
         await seat.see(r"\[CLASSIC ✓\].*\n.*│ better")
         await seat.enter("/policy required")
@@ -151,12 +151,12 @@ async def test_the_picture_in_the_readme(world):
     for text in ("Thursday?", "Or Friday"):
         await dave.say(club, text)
     await bob.say(room, "The interviews are transcribed. Is this room safe for them?")
-    await alice.say(room, "Yes: the policy is required, so only post-quantum devices get keys.")
+    await alice.say(room, "Yes. Only post-quantum devices get its keys.")
     (path := world.folder / "interviews.pdf").write_bytes(b"%PDF")
     ok(await send_file(bob, room, path, ignore_unverified=True))
     await carol.say(room, "Got it. I have a new laptop, shall we compare emoji?")
     async with chatting(await world.restart(alice), size=(100, 24)) as seat:
-        await seat.see(r"\[CLASSIC\]\+2 Book club(?s:.*)\[PLAIN\] Lobby(?s:.*)\[INVITE\] Trip")
+        await seat.see(r"\[CLASSIC\] \+2 Book club(?s:.*)\[PLAIN\] Lobby(?s:.*)\[INVITE\] Trip")
         await seat.see(r"\[PQ ✓\] \S+ @bob(?s:.*)\[PQ \?\] \S+ @carol")
         await seat.lose_sight_of("Fetching")
         await seat.paste("/verify @carol:localhost")

@@ -19,7 +19,7 @@ _LONGEST_LABEL = 500
 LEGEND = (
     ("[PQ]", "Post-quantum: safe from a recorder with a quantum computer"),
     ("[CLASSIC]", "Encrypted, but a quantum computer could read a recording"),
-    ("[PLAIN]", "Not encrypted: the server can read it, and could have written it"),
+    ("[PLAIN]", "Not encrypted: the server can read it, or forge it"),
     ("✓ or ?", "The sender's device is verified, or is not"),
 )
 
@@ -28,6 +28,11 @@ def label(text: object) -> str:
     """Others' text for a line that it shares with ours. NFKC brings the wide and small brackets along."""
     line = unicodedata.normalize("NFKC", printable(str(text)[:_LONGEST_LABEL]))
     return " ".join(line.translate(_RESERVED).split())
+
+
+def identifier(text: str) -> str:
+    """A user or device id. Ids are ASCII, so anything else is spelled out, and cannot pass for another's letter."""
+    return label(text.encode("ascii", "backslashreplace").decode())
 
 
 def badge(words: str, colour: str = _NEUTRAL) -> Text:

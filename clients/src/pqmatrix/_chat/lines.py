@@ -4,19 +4,19 @@ from rich.console import Console
 from rich.text import Text
 
 from .._app.text import printable
-from .badges import badge, label, message_badge
+from .badges import badge, identifier, label, message_badge
 from .entries import Entry, Message, Note
 
 _MUTED = "#9aa4b2"
 
 
 def lines(entry: Entry, console: Console, width: int) -> list[Text]:
-    def behind(mark: str, text: Text) -> list[Text]:
+    def behind(mark: str, text: Text, then: str | None = None) -> list[Text]:
         wrapped = text.wrap(console, max(width - len(mark), 2), overflow="fold")
-        return [Text.assemble((mark, _MUTED), line) for line in wrapped]
+        return [Text.assemble((then if row and then else mark, _MUTED), line) for row, line in enumerate(wrapped)]
 
     if isinstance(entry, Note):
-        return behind(" · ", Text(label(entry.text), _MUTED))
+        return behind(" · ", Text(label(entry.text), _MUTED), then="   ")
     if not isinstance(entry, Message):
         return behind(" · ", Text("Fetching earlier messages…", _MUTED))
     heading = Text.assemble(
@@ -24,7 +24,7 @@ def lines(entry: Entry, console: Console, width: int) -> list[Text]:
         (f" {entry.time:%H:%M} " if entry.time else " ", _MUTED),
     )
     # The user id names the sender, since anyone can take any display name. It is never cut: its end is the server.
-    sender = Text(label(entry.sender), "bold")
+    sender = Text(identifier(entry.sender), "bold")
     if heading.cell_len + sender.cell_len > width:
         result = [heading, *behind(" ↳ ", sender)]
     else:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .. import Protection, RoomStatus
-from .badges import badge, label, room_badge
+from .badges import badge, identifier, label, room_badge
 from .session import Room
 
 _MEANINGS = {
@@ -28,7 +28,7 @@ def table(rows: Iterable[tuple[str, str]]) -> Table:
 
 
 def device_name(device: OlmDevice) -> str:
-    return f"{label(device.user_id)} {label(device.id)}"
+    return f"{identifier(device.user_id)} {identifier(device.id)}"
 
 
 def heading(room: Room) -> Text:
@@ -36,7 +36,7 @@ def heading(room: Room) -> Text:
     state = room.state
     topic = f" · {label(state.topic)}" if state.topic else ""
     if isinstance(state, nio.MatrixInvitedRoom):
-        mark, summary = badge("INVITE"), f"Invited by {label(state.inviter)}"
+        mark, summary = badge("INVITE"), f"Invited by {identifier(str(state.inviter))}"
     else:
         mark, summary = room_badge(room.status), _summary(room.status)
     return Text.assemble(mark, " ", (label(state.display_name), "bold"), (topic, "dim"), "\n", summary)
@@ -47,10 +47,10 @@ def _summary(status: RoomStatus | None) -> str:
         return "Its protection is not known yet"
     if not status.blockers:
         return _MEANINGS[status.protection] + (f", policy {status.mode}" if status.mode else "")
-    users = ", ".join(sorted({label(blocker.user_id) for blocker in status.blockers}))
+    users = ", ".join(sorted({identifier(blocker.user_id) for blocker in status.blockers}))
     if status.protection is Protection.CLASSICAL:
-        return f"Held back (F2) by {users}"
-    return f"No keys (F2) for devices of {users}"
+        return f"Held back by {users} (F2)"
+    return f"No keys for a device of {users} (F2)"
 
 
 def room_details(room: Room, status: RoomStatus) -> Table:
@@ -61,11 +61,13 @@ def room_details(room: Room, status: RoomStatus) -> Table:
         ("Last rekey", f"{status.last_rekey.astimezone():%Y-%m-%d %H:%M}" if status.last_rekey else "none"),
     ]
     rows += [
-        ("Obstacle", f"{label(blocker.user_id)} {label(blocker.device_id)}: {blocker.obstacle.value}")
+        ("Obstacle", f"{identifier(blocker.user_id)} {identifier(blocker.device_id)}: {blocker.obstacle.value}")
         for blocker in status.blockers
     ]
     rows += [("Name", label(state.display_name)), ("Topic", label(state.topic or "")), ("Id", label(room.id))]
-    rows += [("Invited" if user.invited else "Member", label(user_id)) for user_id, user in sorted(state.users.items())]
+    rows += [
+        ("Invited" if user.invited else "Member", identifier(user_id)) for user_id, user in sorted(state.users.items())
+    ]
     return table(rows)
 
 

@@ -150,8 +150,9 @@ class ChatScreen(Screen[None]):
             if room.state.unread_notifications:
                 room.state.unread_notifications = 0
                 self._note_change()
-            if room.read_up_to != room.timeline.newest_id:
-                self._start(self.session.mark_read(room))
+            if (newest := room.timeline.newest_id) not in (None, room.read_up_to):
+                room.read_up_to = newest
+                self._start(self.session.send_receipt(room))
 
     async def _submit(self, text: str) -> None:
         room = self.session.current

@@ -56,7 +56,7 @@ class Sender:
         question = (
             f"This device is not verified, and there may be more:\n\n{device}\n\n"
             "Whoever runs the server could have added it. /devices lists them, and /verify checks one. "
-            "If you go on, all of them can read this room from now on."
+            "If you go on, all of them get keys from now on, in any room that you share."
         )
         if not await self._person.ask("Unverified devices", question, "Go on without verifying"):
             raise Failure(f"A device is not verified. To check it: /verify {device}")

@@ -114,14 +114,11 @@ class Session:
         room.timeline.fill(gap, page)
         self._on_change()
 
-    async def mark_read(self, room: Room) -> None:
-        if (newest := room.timeline.newest_id) in (None, room.read_up_to):
-            return
-        room.read_up_to = newest
-        try:
-            await answer(self.client.room_read_markers(room.id, newest, private_read_event=newest))
-        except Failure:
-            room.read_up_to = None
+    async def send_receipt(self, room: Room) -> None:
+        """A receipt that fails is made up for by the next."""
+        if newest := room.read_up_to:
+            with suppress(Failure):
+                await answer(self.client.room_read_markers(room.id, newest, private_read_event=newest))
 
     def trust_changed(self) -> None:
         """An event's `verified` is settled when it is decrypted, so all are fetched anew."""

@@ -6,7 +6,7 @@ from nio.crypto import OlmDevice
 from rich.console import Group
 from rich.text import Text
 
-from .._app.verification import Requests, Verification
+from .._app.verification import Requests, Verification, VerificationError
 from . import reports
 from .badges import label
 from .failures import Failure, answer
@@ -57,16 +57,16 @@ class Trust:
             if choice == _MATCH:
                 self._person.tell(f"Waiting for {name} to confirm…")
                 await verification.confirm()
-                self._note_verified(verification.device)
+                self._note_verified(verification.device, ". Authenticated rooms also need /fingerprint")
             elif choice == _DIFFER:
                 await verification.reject()
                 self._person.tell(f"Not verified: someone may be posing as {name}", is_failure=True)
             else:
+                await verification.cancel()
                 self._person.tell("The verification is cancelled")
-        except Exception:
+        except VerificationError:
             await verification.cancel()
             raise
-        await verification.cancel()
 
     async def fingerprint(self, user_id: str = "", device_id: str = "", digits: str = "") -> None:
         client = self._client
@@ -91,9 +91,9 @@ class Trust:
         elif choice == _DIFFER:
             self._person.tell(f"Not verified: someone may be posing as {reports.device_name(device)}", is_failure=True)
 
-    def _note_verified(self, device: OlmDevice) -> None:
+    def _note_verified(self, device: OlmDevice, caveat: str = "") -> None:
         self._session.trust_changed()
-        self._person.tell(f"Verified {reports.device_name(device)}")
+        self._person.tell(f"Verified {reports.device_name(device)}{caveat}")
 
     async def _devices_of(self, user_ids: Iterable[str]) -> list[OlmDevice]:
         client = self._client

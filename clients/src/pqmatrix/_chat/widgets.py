@@ -28,7 +28,7 @@ def _row(room: Room, is_current: bool) -> Text:
     return Text.assemble(
         ">" if is_current else " ",
         badge("INVITE") if room.is_invite else room_badge(room.status),
-        (f"+{unread if unread < 100 else '99'} " if unread else " ", "bold"),
+        (f" +{unread} " if unread else " ", "bold"),
         (label(room.state.display_name), "bold" if unread else ""),
     )
 
