@@ -53,10 +53,10 @@ async def test_each_everyday_failure_is_one_prompt_line(world, person, tmp_path)
     assert not alice.folder.exists()
 
 
-@pytest.mark.parametrize("is_soft", [True, False], ids=["expired", "revoked"])
-async def test_logging_in_again_keeps_the_history(world, person, monkeypatch, is_soft):
+@pytest.mark.parametrize(("is_soft", "mode"), [(True, "required"), (False, "required"), (False, "authenticated")])
+async def test_logging_in_again_keeps_the_history(world, person, monkeypatch, is_soft, mode):
     alice = await person("alice")
-    await alice("room", "create", "Notes")
+    await alice("room", "create", "Notes", "--mode", mode)
     await alice("send", "Notes", "before")
     token = token_of(alice)
     if is_soft:

@@ -30,3 +30,12 @@ async def test_rooms_by_name_alias_and_id_and_what_holds_them_back(world, person
     assert other not in (await alice("room", "list")).out
     await alice.fails(Exit.USAGE, "no room", "send", "Nowhere", "hello")
     await alice.fails(Exit.USAGE, "not a user", "room", "create", "x", "--invite", "bob@example.org")
+
+
+async def test_an_authenticated_room_works_from_the_first_message(person):
+    alice, bob = await person("alice"), await person("bob")
+    await alice("room", "create", "Signed", "--mode", "authenticated", "--invite", bob.user_id)
+    await bob("room", "join", "Signed")
+    assert "no key" not in (await bob("send", "Signed", "first")).err
+    assert "no key" not in (await alice("send", "Signed", "x" * 43_998)).err
+    assert [len(message["body"]) for message in await bob.hears()] == [5, 43_998]

@@ -46,3 +46,7 @@ def test_common_options_go_anywhere():
 def test_a_password_is_no_argument():
     with pytest.raises(SystemExit):
         parse(["cross-sign", "--password", "secret"])
+
+
+def test_text_may_follow_a_file():
+    assert parse(["send", "Plans", "-f", "a.txt", "Hello", "Bob"]).text == ["Hello", "Bob"]

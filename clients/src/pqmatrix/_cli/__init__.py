@@ -1,44 +1,13 @@
 """The `pqmatrix` command."""
 
-import asyncio
-import logging
-import os
-import pkgutil
-import sys
 from collections.abc import Sequence
 
-from .config import load_config
-from .errors import Exit, Failure, as_failures
-from .invocation import Invocation
-from .output import Output, note
 from .parser import parse
-from .profiles import Profile
-from .run import prepare_target, run_bot
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
-    try:
-        config = load_config()
-        if arguments.command != "run":
-            # Without a handler, the libraries' warnings would bury our one line.
-            handler = logging.StreamHandler() if arguments.verbose else logging.NullHandler()
-            logging.basicConfig(level=logging.INFO, handlers=[handler])
-            call = Invocation(arguments, config, Profile(arguments.profile), Output(as_json=arguments.json))
-            command = pkgutil.resolve_name(f"{__name__}.commands.{arguments.handler}")
-            with as_failures():
-                asyncio.run(command(call))
-            return Exit.OK
-        prepare_target(arguments.target, is_module=arguments.module)
-    except Failure as failure:
-        note(str(failure))
-        return failure.code
-    except KeyboardInterrupt:
-        return Exit.INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes standard output once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.FAILED
-    # Outside the handlers above: a bot's errors are its own.
-    run_bot(arguments.target, config.settings, is_module=arguments.module)
-    return Exit.OK
+    # Imported late, since help and usage errors need none of it.
+    from .dispatch import dispatch
+
+    return dispatch(arguments)

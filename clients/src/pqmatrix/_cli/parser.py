@@ -38,7 +38,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for add in (_add_account, _add_messages, _add_rooms, _add_trust, _add_vault, _add_tools):
         add(commands)
     defaults = argparse.Namespace(profile=os.environ.get("PQMATRIX_PROFILE") or "default", json=False, verbose=False)
-    arguments = parser.parse_args(argv, defaults)
+    arguments, rest = parser.parse_known_args(argv, defaults)
+    # Before Python 3.13, argparse drops the text in `send ROOM -f FILE TEXT`.
+    if arguments.command == "send" and not any(word.startswith("-") and word != "-" for word in rest):
+        arguments.text = [*arguments.text, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if arguments.command is None:
         parser.exit(2, parser.format_help())
     return arguments

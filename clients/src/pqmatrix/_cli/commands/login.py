@@ -3,6 +3,7 @@
 import secrets
 import shutil
 from contextlib import suppress
+from typing import cast
 
 import aiohttp
 import nio
@@ -127,7 +128,7 @@ async def _authenticate(call: Invocation, homeserver: str, user: str, device_id:
             response = await client.login(password, arguments.device_name, token)
         if isinstance(response, nio.ErrorResponse) and response.status_code in ("M_FORBIDDEN", "M_UNKNOWN_TOKEN"):
             raise Failure("The token is wrong or has expired" if is_token else "Wrong user or password", Exit.LOGIN)
-        who = ok(response, "log in")
+        who = cast(nio.WhoamiResponse | nio.LoginResponse, ok(response, "log in"))
         account = Account(homeserver, who.user_id, who.device_id or "")
         if is_token and user.startswith("@") and user != account.user_id:
             raise Failure(f"The token belongs to {account.user_id}, not to {user}", Exit.LOGIN)

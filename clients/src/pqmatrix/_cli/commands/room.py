@@ -52,12 +52,19 @@ async def create(call: Invocation) -> None:
         # Nobody is let in before the policy stands.
         response = await client.room_set_pq_policy(room_id, arguments.mode, min_kem=arguments.min_kem)
         ok(response, f"set the policy of the new room {room_id}")
+        await _publish_for(client, arguments.mode)
         await _invite(client, room_id, users, f"the new room {room_id}")
     call.out.result(
         {"room_id": room_id, "name": arguments.name, "mode": arguments.mode, "invited": users},
         f"Created {arguments.name!r} ({room_id}) with the policy {arguments.mode}.",
         *(f"Invited {user}." for user in users),
     )
+
+
+async def _publish_for(client: AsyncClient, mode: str) -> None:
+    """Others would otherwise have no signed prekeys of ours until the next command."""
+    if mode == "authenticated":
+        ok(await client.keys_upload(), "publish this device's keys")
 
 
 async def invite(call: Invocation) -> None:
@@ -81,6 +88,8 @@ async def join(call: Invocation) -> None:
         else:
             target = name if name.startswith("!") else (await find_room(client, name, or_invite=True)).room_id
         room_id = ok(await client.join(target), f"join {name}").room_id
+        # Until it has seen the room's policy, this device may not qualify for keys.
+        ok(await client.sync(), "sync")
     call.out.result({"room_id": room_id}, f"Joined {name!r}.")
 
 
@@ -99,6 +108,7 @@ async def policy(call: Invocation) -> None:
         room = await find_room(client, call.arguments.room)
         if mode:
             ok(await client.room_set_pq_policy(room.room_id, mode, min_kem=min_kem), "set the policy")
+            await _publish_for(client, mode)
         data, lines = await describe(client, room)
     call.out.result(data, *lines)
 
