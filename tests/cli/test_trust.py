@@ -40,7 +40,8 @@ async def test_cross_signing_replaces_keys_only_when_asked(person):
     laptop = await person("laptop", like=alice)
     await laptop.fails(Exit.USAGE, "No recovery key", "cross-sign")
     assert (await laptop.json("cross-sign", stdin=key))["recovery_key"] is None
-    await laptop.fails(Exit.FAILED, "", "cross-sign", "--replace", stdin="wrong")
+    assert (await laptop.json("cross-sign", "--renew", stdin=f"{alice.password}\n{key}"))["recovery_key"] is None
+    await laptop.fails(Exit.FAILED, "refused the password", "cross-sign", "--replace", stdin="wrong")
     assert (await laptop.json("cross-sign", "--replace", stdin=alice.password))["recovery_key"] not in (None, key)
 
 

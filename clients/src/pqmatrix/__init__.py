@@ -3,8 +3,9 @@
 The names below are the whole public interface.
 """
 
-from ._nio.client import AsyncClient
-from ._nio.install import install
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._types import (
     Blocker,
     CrossSigningError,
@@ -17,6 +18,17 @@ from ._types import (
     VaultError,
     VaultStatus,
 )
+
+if TYPE_CHECKING:
+    from ._nio.client import AsyncClient
+    from ._nio.install import install
+else:
+    # Importing nio takes a second, which `pqmatrix --help` should not.
+    def __getattr__(name):
+        if module := {"AsyncClient": "._nio.client", "install": "._nio.install"}.get(name):
+            return getattr(import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "AsyncClient",

@@ -89,7 +89,7 @@ async def _is_surely_plain(client: AsyncClient, room_id: str) -> bool:
     state = await client.room_get_state_event(room_id, "m.room.encryption")
     is_plain = isinstance(state, nio.ErrorResponse) and state.status_code == "M_NOT_FOUND"
     # Under a stricter floor the message will be refused, and the file must not have gone ahead of it.
-    return is_plain and client._settings.min_mode == "preferred"
+    return is_plain and client.pq.min_mode == "preferred"
 
 
 async def _download(client: AsyncClient, name: str, url: object) -> bytes:

@@ -169,9 +169,11 @@ def _add_trust(commands: Commands) -> None:
     sign = _command(
         commands, "cross-sign", "cross_sign:cross_sign", "sign this device, so that Element trusts it", more
     )
-    sign.add_argument("--replace", action="store_true", help="make new keys; everyone must then verify you again")
+    change = sign.add_mutually_exclusive_group()
+    change.add_argument("--renew", action="store_true", help="make a new self-signing key, to mend a void signature")
+    change.add_argument("--replace", action="store_true", help="make new keys; everyone must then verify you again")
     _add_secret(sign, "--secret-file", "the account's recovery key", "PQMATRIX_RECOVERY_KEY")
-    _add_secret(sign, "--password-file", "the password for --replace", "PQMATRIX_PASSWORD")
+    _add_secret(sign, "--password-file", "the password for --renew or --replace", "PQMATRIX_PASSWORD")
 
 
 def _add_vault(commands: Commands) -> None:

@@ -43,6 +43,11 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
 
     # What pqmatrix adds.
 
+    @property
+    def pq(self) -> Settings:
+        """The settings in force."""
+        return self._settings
+
     def protection(self, event: object) -> Protection:
         """How an event that this client decrypted was protected. `NONE` for any other event."""
         return events.protection_of(event)

@@ -16,17 +16,21 @@ async def cross_sign(call: Invocation) -> None:
     arguments = call.arguments
     async with connected(call) as client:
         recovery_key = password = None
-        if arguments.replace:
+        if arguments.renew or arguments.replace:
             password = read_secret(f"password for {client.user_id}", "PQMATRIX_PASSWORD", arguments.password_file)
         # When replacing, the key is optional: given, it stays the account's recovery key.
         is_key_offered = arguments.secret_file or os.environ.get(_VARIABLE)
-        if is_key_offered or (
-            not (arguments.replace or await client.is_cross_signed()) and await _has_recovery(client)
+        if (
+            is_key_offered
+            or arguments.renew
+            or (not (arguments.replace or await client.is_cross_signed()) and await _has_recovery(client))
         ):
             recovery_key = read_secret(
                 "recovery key of the account (not of the vault)", _VARIABLE, arguments.secret_file
             )
-        new_key = await client.cross_sign(recovery_key, replace=arguments.replace, password=password)
+        new_key = await client.cross_sign(
+            recovery_key, renew=arguments.renew, replace=arguments.replace, password=password
+        )
     lines = ["This device is cross-signed."]
     if new_key:
         lines += [
