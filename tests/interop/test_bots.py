@@ -100,5 +100,5 @@ for client in (Early("url", "user"), nio.AsyncClient("url", user="user"), Bot(),
 
 
 def test_another_nio_version_is_refused_clearly():
-    done = python("import importlib.metadata as m; m.version = lambda _: '0.27.0'; import pqmatrix")
+    done = python("import importlib.metadata as m; m.version = lambda _: '0.27.0'; from pqmatrix import AsyncClient")
     assert "pqmatrix works with matrix-nio 0.26.0, but 0.27.0 is installed" in done.stderr

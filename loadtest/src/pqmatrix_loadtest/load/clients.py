@@ -26,11 +26,16 @@ class Client(Protocol):
 class Classical:
     def __init__(self, account: Account, clock: Callable[[], float]) -> None:
         self._client = StockClient(account.user_id, account.device_id, None, clock)
+        self._unread: Events = []
 
     def receive(self, sync: Json, since: str | None, events: Events) -> Flow[dict[str, Json]]:
         yield from ()
         self._client.apply(sync)
-        return self._client.read(events)
+        # A sync holds at most 100 to-device events, so a key can come after its message.
+        due = self._unread + events
+        read = self._client.read(due)
+        self._unread = [(room_id, event) for room_id, event in due if event["event_id"] not in read]
+        return read
 
     def upkeep(self, sync: Json) -> Flow[None]:
         return self._client.refill(sync)
