@@ -79,7 +79,7 @@ class Life:
         mishap = self.dice.choice(
             [None] * 5 + ["refused", "unanswered", "crash before", "crash after", "crash in write", "overtaken"]
         )
-        countdown = self.dice.randrange(60 if mishap == "crash in write" else 6)
+        countdown = self.dice.randrange({"crash in write": 60, "overtaken": 12}.get(mishap, 6))
 
         def strikes(*kinds):
             nonlocal countdown
@@ -107,6 +107,8 @@ class Life:
                 raise Crash
             return type(store).run(store, sql, *parameters)
 
+        # A sync can overtake a flow at a pause too.
+        actor.machine.context.takes_pauses = mishap == "overtaken"
         store = actor.machine.store
         hooks = actor.before_request, actor.after_request
         actor.before_request, actor.after_request, store.run = before, after, run_sql
@@ -338,7 +340,7 @@ class Life:
                     assert result.content == {"body": str(number)}
                     assert result.in_authenticated_room >= message.is_signed
                     assert message.is_signed or message.room_id != ROOMS[2]
-                    totals["signed reads"] += result.signed
+                    totals["signed reads"] += message.is_signed
                     if result.protection is Protection.POST_QUANTUM:
                         assert not is_exposed
                     else:

@@ -8,6 +8,7 @@ import vodozemac
 from canonicaljson import encode_canonical_json
 from unpaddedbase64 import decode_base64
 
+from pqmatrix._machine.http import PAUSE
 from pqmatrix._machine.machine import Machine
 from pqmatrix_loadtest.bench.driver import Driver
 from support.fake_server import copy_database
@@ -31,6 +32,8 @@ class Actor(Driver):
 
     def exchange(self, request):
         assert not self.machine.store.connection.in_transaction
+        if request is PAUSE:
+            return self.after_request(request)
         self.requests.append(request)
         response = self.before_request(request) or super().exchange(request)
         return self.after_request(request) or response
