@@ -64,6 +64,16 @@ async def test_emoji_that_differ_and_a_request_that_nobody_answers(pair):
         assert not (alice.device_of(bob).verified or bob.device_of(alice).verified)
 
 
+async def test_own_devices_are_verified_without_a_room(world):
+    alice = await world.login("alice")
+    laptop = world.open(*world.server.provision([alice.user_id[1:].partition(":")[0]]))
+    await laptop.keys_upload()
+    async with chatting(alice) as seat:
+        await seat.enter(f"/fingerprint {alice.user_id} {laptop.device_id} {laptop.pq_fingerprint()}")
+        await seat.see("Verified")
+        assert alice.device_of(laptop).verified
+
+
 async def test_an_unverified_device_holds_a_message_until_its_fingerprint_is_compared(pair, world):
     alice, bob = pair
     async with chatting(alice, ignore_unverified=False) as seat:

@@ -33,6 +33,21 @@ async def test_emoji(pair):
         assert await trust(alice) == await trust(bob) == outcome
 
 
+async def test_own_devices_are_verified_without_a_room(person):
+    alice = await person("alice")
+    await alice.fails(Exit.USAGE, "has no other device", "verify", alice.user_id)
+    laptop = await person("laptop", like=alice)
+    await alice("verify", alice.user_id, "--fingerprint", laptop.login["fingerprint"])
+    assert (await trust(alice), await trust(laptop)) == (["verified"], ["unverified"])
+
+    phone = await person("phone", like=alice)
+    waiting = await laptop.start("verify", "--timeout", "60")
+    verify = ("verify", alice.user_id, laptop.login["device_id"], "--timeout", 60)
+    (_, theirs), _ = await asyncio.gather(waiting.communicate(b"y\n"), phone(*verify, stdin="y\n"))
+    assert waiting.returncode == Exit.OK, theirs
+    assert sorted(await trust(phone)) == sorted(await trust(laptop)) == ["unverified", "verified"]
+
+
 async def test_cross_signing_replaces_keys_only_when_asked(person):
     alice = await person("alice")
     key = (await alice.json("cross-sign"))["recovery_key"]

@@ -7,6 +7,7 @@ from rich.console import Group
 from rich.text import Text
 
 from .._app.verification import Requests, Verification, VerificationError
+from .._nio.health import query_devices
 from . import reports
 from .badges import label
 from .failures import Failure, answer
@@ -97,7 +98,7 @@ class Trust:
 
     async def _devices_of(self, user_ids: Iterable[str]) -> list[OlmDevice]:
         client = self._client
-        await answer(client.keys_query())
+        await answer(query_devices(client))
         devices = [
             device
             for user_id in user_ids
@@ -105,7 +106,7 @@ class Trust:
             if (device.user_id, device.id) != (client.user_id, client.device_id)
         ]
         if not devices:
-            raise Failure("No such device is known. Devices appear once you share an encrypted room with their owner")
+            raise Failure("No such device is known. Others' devices appear once you share an encrypted room")
         return devices
 
     async def _device(self, user_id: str, device_id: str) -> OlmDevice:

@@ -1,10 +1,13 @@
-"""What `pqmatrix doctor` needs to know of the machine."""
+"""What the command and the chat need of the machine, beyond the public client."""
 
 from dataclasses import dataclass
+
+import nio
 
 from .._machine import wire
 from .._machine.http import RequestFailed
 from .._machine.module_api import PREFIX
+from .access import as_response
 from .client import AsyncClient
 
 MODULE_PATH = PREFIX
@@ -31,3 +34,14 @@ async def prekey_health(client: AsyncClient) -> PrekeyHealth:
     except RequestFailed as error:
         return PrekeyHealth(fault=str(error))
     return PrekeyHealth(count, None if is_current else "the server lacks this device's rotating key")
+
+
+async def query_devices(client: AsyncClient) -> nio.KeysQueryResponse | nio.KeysQueryError:
+    """`keys_query`, and our own other devices too, which it covers only once we are in an encrypted room."""
+    machine, driver, _ = client._online()
+    machine.device_lists.mark_stale([client.user_id])
+    try:
+        await driver.run(machine.device_lists.refresh([client.user_id]))
+    except RequestFailed as error:
+        return as_response(nio.KeysQueryError, error)
+    return await client.keys_query()

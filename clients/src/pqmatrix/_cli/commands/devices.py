@@ -3,6 +3,7 @@
 from nio.crypto import OlmDevice
 
 from ... import AsyncClient
+from ..._nio.health import query_devices
 from .. import names
 from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
@@ -21,12 +22,12 @@ async def devices(call: Invocation) -> None:
     async with synced(call) as client:
         rows = [_describe(client, device) for device in await other_devices(client, call.arguments.user)]
     lines = table(("TRUST", "KEYS", "USER", "DEVICE", "NAME"), *(list(row.values()) for row in rows))
-    call.out.result(rows, *(lines if rows else ["No other devices share an encrypted room with you."]))
+    call.out.result(rows, *(lines if rows else ["You have no other device, and share no encrypted room with anyone."]))
 
 
 async def other_devices(client: AsyncClient, user: str | None) -> list[OlmDevice]:
     """Of one user, who must have some, or of everyone."""
-    ok(await client.keys_query(), "look up devices")
+    ok(await query_devices(client), "look up devices")
     user_id = user and names.user_id(client, user)
     found = [
         device
@@ -35,6 +36,8 @@ async def other_devices(client: AsyncClient, user: str | None) -> list[OlmDevice
         and user_id in (None, device.user_id)
         and (device.user_id, device.id) != (client.user_id, client.device_id)
     ]
+    if user_id == client.user_id and not found:
+        raise Failure(f"{user_id} has no other device; add one with `pqmatrix login`", Exit.USAGE)
     if user_id and not found:
         raise Failure(f"No other device of {user_id} is known; you must share an encrypted room first", Exit.USAGE)
     return sorted(found, key=lambda device: (device.user_id, device.id))
