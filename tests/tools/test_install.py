@@ -1,57 +1,245 @@
-"""The committed tree, installed with pip outside the checkout as the README says."""
+"""The committed tree, installed with pip outside the checkout, and the README's examples run there."""
 
+import fcntl
+import json
 import os
+import pty
+import re
+import select
+import shutil
+import signal
+import struct
 import subprocess
 import sys
+import termios
+import time
 import zipfile
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+import yaml
+
+from pqmatrix_loadtest.homeserver import Homeserver
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("module", "clients", "loadtest")
+PACKAGES = {"module": "pqmatrix_synapse", "clients": "pqmatrix", "loadtest": "pqmatrix_loadtest"}
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", README, re.MULTILINE | re.DOTALL)
+# A piece of each block, by which its test finds it.
+PYTHON, YAML, LOAD, SERVER, TALK, RESTORE = EXAMPLES = (
+    "pqmatrix.AsyncClient",
+    "modules:",
+    "pqmatrix-loadtest run",
+    "pqmatrix-loadtest server",
+    "room create",
+    "vault restore",
+)
+README_URL = "http://127.0.0.1:8008"
+PATIENCE = 300
+
+BOT = """
+import asyncio, sys
+import nio, pqmatrix
+
+async def main(homeserver, user, device_id, token):
+    {line}
+    client.restore_login(user, device_id, token)
+    encryption = nio.EnableEncryptionBuilder().as_dict()
+    room_id = (await client.room_create(initial_state=[encryption])).room_id
+    await client.sync()
+    sent = await client.room_send(room_id, "m.room.message", dict(msgtype="m.text", body="Hello"))
+    event = (await client.room_get_event(room_id, sent.event_id)).event
+    print(client.protection(event).value, event.body)
+    await client.close()
+
+asyncio.run(main(*sys.argv[1:]))
+"""
 
 
-def run(*command, cwd):
+def block(piece):
+    [text] = [text for _, text in BLOCKS if piece in text]
+    return text
+
+
+def run(*command, cwd, env=None, stdin=""):
     # Sharing the target folder saves compiling AWS-LC again.
-    environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "clients/target/install")}
-    done = subprocess.run([str(part) for part in command], cwd=cwd, env=environment, capture_output=True, text=True)
+    env = env or {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "clients/target/install"), "PYTHONPATH": ""}
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, input=stdin, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-def install_and_run_demo(folder, *requirements):
+class Reader:
+    """Someone with an installed environment, an empty home and no keyring."""
+
+    def __init__(self, environment, folder):
+        self.folder = folder
+        (home := folder / "home").mkdir()
+        self.env = {
+            "PATH": f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(home),
+            "LANG": "C.UTF-8",
+            "TERM": "xterm-256color",
+            "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
+        }
+
+    def types(self, script, stdin=""):
+        return run("bash", "-euo", "pipefail", "-c", script, cwd=self.folder, env=self.env, stdin=stdin)
+
+    @contextmanager
+    def terminal(self, command):
+        """Runs the command in a terminal of its own, and leaves none of its processes behind."""
+        ours, theirs = pty.openpty()
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        process = subprocess.Popen(
+            ["bash", "-c", f"exec {command}"], cwd=self.folder, env=self.env, start_new_session=True, **streams
+        )
+        os.close(theirs)
+        try:
+            yield Terminal(process, ours)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            os.close(ours)
+
+
+class Terminal:
+    def __init__(self, process, descriptor):
+        self._process, self._descriptor, self._output = process, descriptor, b""
+
+    @property
+    def text(self):
+        return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", self._output.decode(errors="replace"))
+
+    def _read(self, deadline):
+        """False once the command has closed the terminal."""
+        assert select.select([self._descriptor], [], [], max(0, deadline - time.monotonic()))[0], self.text
+        assert time.monotonic() < deadline, self.text
+        try:
+            data = os.read(self._descriptor, 65536)
+        except OSError:
+            return False
+        self._output += data
+        return bool(data)
+
+    def see(self, pattern):
+        deadline = time.monotonic() + PATIENCE
+        while not (found := re.search(pattern, self.text)):
+            assert self._read(deadline), self.text
+        return found
+
+    def quit_with(self, key):
+        os.write(self._descriptor, key)
+        deadline = time.monotonic() + PATIENCE
+        while self._read(deadline):
+            pass
+        assert self._process.wait(PATIENCE) == 0, self.text
+
+
+def install(folder, *requirements):
     run(sys.executable, "-m", "venv", "env", cwd=folder)
     run(folder / "env/bin/pip", "install", "--no-compile", *requirements, cwd=folder)
-    assert run(folder / "env/bin/pqmatrix-loadtest", "demo", cwd=folder).count("reads [post-quantum]") == 8
+    return folder / "env"
 
 
-def test_from_wheels_built_through_sdists(tmp_path):
-    run("git", "clone", ROOT, "source", cwd=tmp_path)
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    """Built through sdists, from a clone that is gone before anything runs."""
+    folder = tmp_path_factory.mktemp("build")
+    run("git", "clone", ROOT, "source", cwd=folder)
     for package in PACKAGES:
-        run(
-            ROOT / ".tools/bin/uv",
-            "build",
-            f"source/{package}",
-            "--python",
-            sys.executable,
-            "-o",
-            tmp_path / "dist",
-            cwd=tmp_path,
-        )
-    [module] = (tmp_path / "dist").glob("pqmatrix_synapse-*-py3-none-any.whl")
-    with zipfile.ZipFile(module) as wheel:
-        shipped = {name: wheel.read(name) for name in wheel.namelist() if name.endswith(".sql")}
-    source = tmp_path / "source"
-    assert shipped == {
-        f"pqmatrix_synapse/{p.relative_to(source)}": p.read_bytes() for p in source.glob("migrations/*/*.sql")
-    }
-    assert len(shipped) >= 2
-    assert list((tmp_path / "dist").glob("pqmatrix-*-abi3-*.whl"))
-    run("rm", "-rf", source, cwd=tmp_path)
-    install_and_run_demo(tmp_path, *(tmp_path / "dist").glob("*.whl"))
+        run(ROOT / ".tools/bin/uv", "build", f"source/{package}", "--python", sys.executable, "-o", "dist", cwd=folder)
+    shutil.rmtree(folder / "source")
+    return {package: next(folder.glob(f"dist/{name}-*.whl")) for package, name in PACKAGES.items()}
 
 
-def test_from_git(tmp_path):
-    install_and_run_demo(tmp_path, *(f"git+{ROOT.as_uri()}#subdirectory={package}" for package in PACKAGES))
+@pytest.fixture(scope="module")
+def environment(wheels, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("installed"), *wheels.values())
+
+
+@pytest.fixture
+def reader(environment, tmp_path):
+    return Reader(environment, tmp_path)
+
+
+def test_the_wheels_hold_every_committed_file(wheels, tmp_path):
+    run("git", "clone", ROOT, tmp_path, cwd=tmp_path)
+    names = set()
+    for package, path in wheels.items():
+        source = tmp_path / package / "src"
+        # The module's migrations are behind a link.
+        files = [Path(folder, name) for folder, _, found in os.walk(source, followlinks=True) for name in found]
+        with zipfile.ZipFile(path) as wheel:
+            shipped = {name: wheel.read(name) for name in wheel.namelist()}
+        assert not [file for file in files if shipped.get(str(file.relative_to(source))) != file.read_bytes()]
+        names |= shipped.keys()
+    assert {"pqmatrix/_chat/chat.tcss", "pqmatrix_loadtest/report/page.html"} <= names
+    assert sum(name.startswith("pqmatrix_synapse/migrations/") and name.endswith(".sql") for name in names) >= 2
+    assert wheels["module"].match("*-py3-none-any.whl") and wheels["clients"].match("*-abi3-*")
+
+
+def test_the_demo_from_wheels(reader):
+    assert reader.types("pqmatrix-loadtest demo").count("reads [post-quantum]") == 8
+
+
+def test_the_demo_from_git(tmp_path):
+    environment = install(tmp_path, *(f"git+{ROOT.as_uri()}#subdirectory={package}" for package in PACKAGES))
+    assert Reader(environment, tmp_path).types("pqmatrix-loadtest demo").count("reads [post-quantum]") == 8
+
+
+def test_every_block_of_the_readme_has_a_test():
+    assert README.count("```") == 2 * len(BLOCKS)
+    assert sorted(map(block, EXAMPLES)) == sorted(text for _, text in BLOCKS)
+
+
+def test_the_readme_for_admins_and_bot_authors(reader, environment, monkeypatch):
+    class Configured(Homeserver):
+        def config(self):
+            return super().config() | {"modules": []} | yaml.safe_load(block(YAML))
+
+    monkeypatch.setenv("PQMATRIX_SYNAPSE_PYTHON", str(environment / "bin/python"))
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    line = block(PYTHON).strip()
+    (reader.folder / "moved.py").write_text(BOT.format(line=line))
+    (reader.folder / "bot.py").write_text(BOT.format(line=line.replace("pqmatrix.", "nio.")))
+    (reader.folder / "store").mkdir()
+    # It counts as started only once the module answers.
+    with Configured() as server:
+        accounts = server.provision(["moved", "unchanged"])
+        for command, account in zip(("python moved.py", "pqmatrix run bot.py"), accounts, strict=True):
+            assert reader.types(f"{command} {server.url} {' '.join(account)}") == "post-quantum Hello\n"
+
+
+def test_the_readme_for_operators(reader):
+    installation, _, script = block(LOAD).partition("\n")
+    assert installation == "pip install " + " ".join(f"./{package}" for package in PACKAGES)
+    reader.types(script)
+    results = json.loads((reader.folder / "cost/results.json").read_bytes())
+    assert results["provisioned_users"] == 50
+    assert [arm["decrypted"] > 0 for arm in results["arms"].values()] == [True] * 3
+    assert "</html>" in (reader.folder / "cost/report.html").read_text(encoding="utf-8")
+
+
+def test_the_readme_trial(reader):
+    shutil.copy(ROOT / "README.md", reader.folder)
+    assert f"default: {README_URL.rpartition(':')[2]}" in " ".join(reader.types(f"{SERVER} --help").split())
+    with reader.terminal(f"{block(SERVER).strip()} --port 0") as server:
+        url = server.see(r"(?s)Homeserver: (\S+).*Ready")[1]
+        talk, restore = (block(piece).replace(README_URL, url) for piece in (TALK, RESTORE))
+        assert set(re.findall(r"--server (\S+)", talk + restore)) == {url}
+
+        assert re.search(r"^\[post-quantum, unverified\] .*alice.*\n  \| Hello, Bob$", reader.types(talk), re.MULTILINE)
+        assert (reader.folder / "inbox/README.md").read_bytes() == (ROOT / "README.md").read_bytes()
+
+        with reader.terminal(re.search(r"`(pqmatrix [^`]* chat)`", README)[1]) as chat:
+            chat.see("Hello, Bob")
+            chat.quit_with(b"\x11")  # Ctrl+Q
+
+        restored = reader.types(restore, stdin="a long passphrase\n" * 2)
+        assert "of @bob:localhost is verified" in restored
+        assert re.search(r"^\[post-quantum.*alice.*\n  \| Hello, Bob$", restored, re.MULTILINE)
