@@ -22,7 +22,7 @@ async def test_from_an_empty_account_to_a_conversation_and_out_again(world, tmp_
 
         await seat.enter("/create Plans")
         await seat.see(r"\[PQ\] Plans(?s:.*)policy required")
-        await seat.enter(f"/invite {bob.user_id}")
+        await seat.enter(f"/invite {bob.user_id[1:].partition(':')[0].upper()}")
         await seat.until(lambda: bob.invited_rooms, bob)
         [room] = bob.invited_rooms
         ok(await bob.join(room))

@@ -139,3 +139,15 @@ def test_printable():
 )
 def test_file_names_are_made_safe(given, safe):
     assert _safe_name(given) == safe
+
+
+async def test_suggested_commands_name_the_profile(person, nobody, monkeypatch):
+    await nobody.fails(Exit.LOGIN, "`pqmatrix login`", "status")
+    alice = await person("alice")
+    assert "`pqmatrix --profile alice vault create`" in (await alice("vault")).out
+    await alice("room", "create", "Notes")
+    await alice("send", "Notes", "try `pqmatrix status`")
+    assert "  | try `pqmatrix status`" in (await alice("history", "Notes")).out
+    await alice.fails(Exit.USAGE, "`pqmatrix --profile alice room list`", "history", "Nowhere")
+    monkeypatch.setenv("PQMATRIX_PROFILE", "alice")
+    await alice.fails(Exit.USAGE, "`pqmatrix room list`", "history", "Nowhere")

@@ -11,7 +11,7 @@ async def test_fingerprints_and_the_rule_for_unverified_devices(pair, home):
     alice, bob, _ = pair
     await alice("send", "Plans", "before the rule")
     (home / "config.toml").write_text("verified_only = true")
-    await alice.fails(Exit.REFUSED, f"pqmatrix verify {bob.user_id}", "send", "Plans", "hello")
+    await alice.fails(Exit.REFUSED, f"--profile alice verify {bob.user_id}", "send", "Plans", "hello")
     verify = ("verify", bob.user_id, "--fingerprint")
     await alice.fails(Exit.REFUSED, "not the fingerprint", *verify, alice.login["fingerprint"])
     await alice(*verify, *(await bob("fingerprint")).out.split())

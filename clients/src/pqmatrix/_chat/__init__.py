@@ -1,4 +1,4 @@
-"""`pqmatrix chat`: a client for the terminal. It stands on the public client alone."""
+"""`pqmatrix chat`: a client for the terminal."""
 
 from .app import run_chat
 from .failures import ChatError

@@ -9,6 +9,7 @@ import nio
 from rich.console import Group
 
 from .._app.files import FileEvent, save_file
+from .._app.names import full_user_id
 from .._types import Mode
 from . import reports
 from .badges import LEGEND, label
@@ -19,7 +20,7 @@ from .session import Room, Session
 from .trust import Trust
 
 _MODES = "|".join(get_args(Mode))
-_USER = r"@\S+:\S+"
+_USER = r"(?P<user>@?[^\s:@]+(?::\S+)?)"
 _KEYS = (
     ("Enter, Ctrl+J, Ctrl+U", "Send; new line; empty the box"),
     ("Ctrl+N, Ctrl+P", "Next room; previous room"),
@@ -32,7 +33,7 @@ class Command(NamedTuple):
     usage: str
     help: str
     run: Callable[..., Awaitable[None]]
-    # Its groups are the arguments of `run`.
+    # Its groups are the arguments of `run`. A user comes first.
     pattern: str = ""
 
 
@@ -43,7 +44,7 @@ class Commands:
         self._person = person
         self._sender = sender
         self._downloads = downloads
-        device = rf"({_USER})(?:\s+(\S+))?"
+        device = rf"{_USER}(?:\s+(\S+))?"
         commands = (
             Command(
                 "/create [POLICY] NAME", "Make a room; by default, required", self._create, rf"(?:({_MODES})\s+)?(.+)"
@@ -51,14 +52,14 @@ class Commands:
             Command("/join #ROOM:SERVER", "Join a room, by address or id", self._join, r"([#!]\S+)"),
             Command("/accept", "Accept this invitation", self._accept),
             Command("/decline", "Decline this invitation", self._decline),
-            Command("/invite @USER:SERVER", "Invite someone to this room", self._invite, f"({_USER})"),
+            Command("/invite @USER", "Invite someone to this room", self._invite, _USER),
             Command("/leave", "Leave this room", self._leave),
             Command("/info", "Protection, obstacles and members", self._info),
             Command("/policy POLICY", "preferred, required or authenticated", self._policy, f"({_MODES})"),
             Command("/rekey", "Replace this room's keys now", self._rekey),
             Command("/send PATH", "Send a file", self._send, "(.+)"),
             Command("/save [NUMBER]", "Save a file; by default, the newest", self._save, r"(\d{1,9})?"),
-            Command("/devices [@USER]", "List devices and their trust", trust.devices, f"({_USER})?"),
+            Command("/devices [@USER]", "List devices and their trust", trust.devices, f"{_USER}?"),
             Command("/verify [@USER [DEVICE]]", "Compare emoji, or answer a request", trust.verify, f"(?:{device})?"),
             Command(
                 "/fingerprint [@USER [DEVICE [DIGITS]]]",
@@ -86,7 +87,10 @@ class Commands:
             raise Failure(f"There is no command {name}. F1 lists them, and // sends a slash")
         if (arguments := re.fullmatch(command.pattern, "".join(rest))) is None:
             raise Failure(f"That does not fit {name}")
-        await command.run(*arguments.groups(""))
+        values = list(arguments.groups(""))
+        if user := arguments.groupdict().get("user"):
+            values[0] = full_user_id(self._client, user)
+        await command.run(*values)
 
     def joined_room(self) -> Room:
         room = self._session.current

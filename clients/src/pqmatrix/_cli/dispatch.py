@@ -10,12 +10,14 @@ from argparse import Namespace
 from .config import load_config
 from .errors import Exit, Failure, as_failures
 from .invocation import Invocation
-from .output import Output, note
+from .output import Output, note, suggested_profile
+from .parser import default_profile
 from .profiles import Profile
 from .run import prepare_target, run_bot
 
 
 def dispatch(arguments: Namespace) -> int:
+    suggested_profile.set(None)
     try:
         config = load_config()
         if arguments.command != "run":
@@ -23,6 +25,8 @@ def dispatch(arguments: Namespace) -> int:
             handler = logging.StreamHandler() if arguments.verbose else logging.NullHandler()
             logging.basicConfig(level=logging.INFO, handlers=[handler])
             call = Invocation(arguments, config, Profile(arguments.profile), Output(as_json=arguments.json))
+            if call.profile.name != default_profile().lower():
+                suggested_profile.set(call.profile.name)
             command = pkgutil.resolve_name(f"{__package__}.commands.{arguments.handler}")
             with as_failures():
                 asyncio.run(command(call))

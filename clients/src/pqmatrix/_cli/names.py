@@ -5,19 +5,19 @@ from collections.abc import Mapping
 
 import nio
 
+from .._app.names import full_user_id, with_server
 from .errors import Exit, Failure, ok
 
 
 def user_id(client: nio.AsyncClient, name: str) -> str:
-    """A name without a server is on ours."""
-    full = _with_server(client, "@" + name.removeprefix("@"))
+    full = full_user_id(client, name)
     if not re.fullmatch(r"@[^\s:@]+:[^\s@]+", full):
         raise Failure(f"{name!r} is not a user, such as @bob:example.org or bob", Exit.USAGE)
     return full
 
 
 def alias(client: nio.AsyncClient, name: str) -> str:
-    return _with_server(client, "#" + name.removeprefix("#"))
+    return with_server(client, "#" + name.removeprefix("#"))
 
 
 def room_name(room: nio.MatrixRoom) -> str:
@@ -42,7 +42,3 @@ async def find_room(client: nio.AsyncClient, name: str, *, or_invite: bool = Fal
     if name in client.invited_rooms or by_name(client.invited_rooms, name):
         raise Failure(f"You are only invited to {name!r}; accept with `pqmatrix room join`", Exit.USAGE)
     raise Failure(f"You are in no room {name!r}; `pqmatrix room list` shows yours", Exit.USAGE)
-
-
-def _with_server(client: nio.AsyncClient, name: str) -> str:
-    return name if ":" in name else f"{name.lower()}:{client.user_id.partition(':')[2]}"

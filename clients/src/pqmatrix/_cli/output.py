@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -13,6 +14,8 @@ from .._app.text import printable
 
 # Starts every line that begins with someone else's text.
 QUOTE = "  | "
+# The profile that a suggested `pqmatrix ...` must name, or it would act on another login.
+suggested_profile: ContextVar[str | None] = ContextVar("suggested_profile", default=None)
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,11 @@ class Output:
             _write(sys.stdout, json.dumps(data))
         else:
             for line in lines:
-                _write(sys.stdout, _fold(printable(line)))
+                _write(sys.stdout, _fold(printable(line if line.startswith(QUOTE) else _with_profile(line))))
 
 
 def note(text: str) -> None:
-    _write(sys.stderr, f"pqmatrix: {printable(text)}")
+    _write(sys.stderr, f"pqmatrix: {printable(_with_profile(text))}")
 
 
 def table(*rows: Sequence[str]) -> list[str]:
@@ -42,6 +45,11 @@ def table(*rows: Sequence[str]) -> list[str]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _with_profile(text: str) -> str:
+    name = suggested_profile.get()
+    return text.replace("`pqmatrix ", f"`pqmatrix --profile {name} ") if name else text
 
 
 def _fold(line: str) -> str:

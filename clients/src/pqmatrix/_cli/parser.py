@@ -24,6 +24,10 @@ _ROOM = "a room's name, #alias or !id"
 _USER = "@bob:example.org, or bob on your own server"
 
 
+def default_profile() -> str:
+    return os.environ.get("PQMATRIX_PROFILE") or "default"
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="pqmatrix",
@@ -37,7 +41,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for add in (_add_account, _add_messages, _add_rooms, _add_trust, _add_vault, _add_tools):
         add(commands)
-    defaults = argparse.Namespace(profile=os.environ.get("PQMATRIX_PROFILE") or "default", json=False, verbose=False)
+    defaults = argparse.Namespace(profile=default_profile(), json=False, verbose=False)
     arguments, rest = parser.parse_known_args(argv, defaults)
     # Before Python 3.13, argparse drops the text in `send ROOM -f FILE TEXT`.
     if arguments.command == "send" and not any(word.startswith("-") and word != "-" for word in rest):
@@ -163,7 +167,7 @@ def _add_trust(commands: Commands) -> None:
         "--timeout", type=_positive, default=300, metavar="SECONDS", help="for each step (default: 300)"
     )
     _command(commands, "fingerprint", "devices:fingerprint", "show this device's post-quantum fingerprint")
-    devices = _command(commands, "devices", "devices:devices", "list the devices in your rooms, and their trust")
+    devices = _command(commands, "devices", "devices:devices", "list your devices and those in your rooms")
     devices.add_argument("user", nargs="?", help=_USER)
     more = "The account's cross-signing keys are made if there are none. Otherwise its recovery key is asked for."
     sign = _command(

@@ -37,7 +37,7 @@ async def other_devices(client: AsyncClient, user: str | None) -> list[OlmDevice
         and (device.user_id, device.id) != (client.user_id, client.device_id)
     ]
     if user_id == client.user_id and not found:
-        raise Failure(f"{user_id} has no other device; add one with `pqmatrix login`", Exit.USAGE)
+        raise Failure(f"{user_id} has no other device; log in on one first", Exit.USAGE)
     if user_id and not found:
         raise Failure(f"No other device of {user_id} is known; you must share an encrypted room first", Exit.USAGE)
     return sorted(found, key=lambda device: (device.user_id, device.id))

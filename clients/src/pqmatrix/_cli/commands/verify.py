@@ -84,7 +84,7 @@ async def _by_emoji(client: AsyncClient, requests: Requests, devices: list[OlmDe
 
 async def _begin(client: AsyncClient, requests: Requests, devices: list[OlmDevice], timeout: int) -> Verification:
     if not devices:
-        note(f"Waiting for the other side to run `pqmatrix verify {client.user_id} {client.device_id}`")
+        note(f"Waiting for the other side to run: pqmatrix verify {client.user_id} {client.device_id}")
         return await requests.next(timeout=timeout)
     # If each side names the other, the second one answers the first.
     with suppress(VerificationError):
@@ -92,7 +92,7 @@ async def _begin(client: AsyncClient, requests: Requests, devices: list[OlmDevic
             if (waiting := await requests.next(timeout=0.01)).device in devices:
                 return waiting
     verification = await Verification.start(client, _only(devices), timeout=timeout)
-    note("Waiting for the other side to accept, with `pqmatrix verify` or in another client")
+    note("Waiting for the other side to accept in their client, or to run: pqmatrix verify")
     return verification
 
 

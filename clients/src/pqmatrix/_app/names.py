@@ -1,0 +1,11 @@
+"""A name without a server is on ours."""
+
+import nio
+
+
+def full_user_id(client: nio.AsyncClient, name: str) -> str:
+    return with_server(client, "@" + name.removeprefix("@"))
+
+
+def with_server(client: nio.AsyncClient, name: str) -> str:
+    return name if ":" in name else f"{name.lower()}:{client.user_id.partition(':')[2]}"
