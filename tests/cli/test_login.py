@@ -1,5 +1,7 @@
+import asyncio
 import json
 import stat
+import sys
 import time
 
 import aiohttp
@@ -114,3 +116,14 @@ async def test_secrets_go_into_the_keyring_and_leave_it_at_logout(person, home):
     (home / "config.toml").write_text("keyring = false")
     assert token_of(await person("bob"))
     assert not backend.entries
+
+
+async def test_a_prompt_leaves_later_lines_to_the_next_command(person, world):
+    alice = await person("alice", log_in=False)
+    script = '"$0" -m pqmatrix login "$1" --server "$2" --json && cat'
+    pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+    shell = await asyncio.create_subprocess_exec(
+        "sh", "-c", script, sys.executable, alice.user_id, world.proxy.url, **pipes
+    )
+    out, _ = await shell.communicate(f"{alice.password}\nthe next line\n".encode())
+    assert out.endswith(b"}\nthe next line\n")

@@ -52,8 +52,10 @@ def decode(data: bytes, source: str) -> str:
 
 
 def _next_line() -> str:
+    """Unbuffered, since the lines after it may be for a script's next command."""
+    stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
     with _interruptible():
-        return decode(sys.stdin.buffer.readline(), "Standard input").rstrip("\r\n")
+        return decode(stream.readline(), "Standard input").rstrip("\r\n")
 
 
 def _prompt(text: str) -> str:
