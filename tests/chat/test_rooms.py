@@ -1,6 +1,7 @@
 """Rooms, invitations, unread counts, policy and files."""
 
 import nio
+from textual.widgets import Button
 
 from chat.seat import chatting
 from pqmatrix._app.files import save_file, send_file
@@ -19,6 +20,7 @@ async def test_from_an_empty_account_to_a_conversation_and_out_again(world, tmp_
         await seat.pilot.press("pagedown", "pagedown")
         await seat.see("/quit")
         await seat.pilot.press("escape")
+        await seat.lose_sight_of("/quit")
 
         await seat.enter("/create Plans")
         await seat.see(r"\[PQ\] Plans(?s:.*)policy required")
@@ -111,6 +113,7 @@ async def test_an_unencrypted_room_warns_first_and_can_be_encrypted(world):
         await seat.enter("psst")
         await seat.see("Send unencrypted")
         await seat.photograph("plain")
+        await seat.until(lambda: isinstance(seat.app.focused, Button))
         await seat.pilot.press("y", "enter")
         await seat.until(lambda: seat.draft == "psst")
         assert not world.proxy.seen("/send/")

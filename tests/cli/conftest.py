@@ -5,6 +5,7 @@ import io
 import json
 import os
 import secrets
+import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -16,7 +17,8 @@ import keyring
 import pytest
 from keyring.backends import null
 
-from pqmatrix._cli import main
+from pqmatrix._cli import discovery, main, server_checks, session
+from pqmatrix._cli.commands import login
 
 
 class Result(NamedTuple):
@@ -62,7 +64,14 @@ class Person:
     async def start(self, *arguments):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         return await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "pqmatrix", "-p", self.profile, *arguments, **pipes
+            sys.executable,
+            "-m",
+            "pqmatrix",
+            "-p",
+            self.profile,
+            *arguments,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            **pipes,
         )
 
 
@@ -73,6 +82,10 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PQMATRIX_HOME", str(folder := tmp_path / "home"))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     keyring.set_keyring(null.Keyring())
+    # People should not wait this long, but a busy test machine may.
+    monkeypatch.setattr(session, "_GREETING_SECONDS", 120)
+    for module in (discovery, server_checks, login):
+        monkeypatch.setattr(module, "TIMEOUT", aiohttp.ClientTimeout(total=120))
     folder.mkdir()
     return folder
 

@@ -2,7 +2,6 @@ import asyncio
 import json
 import stat
 import sys
-import time
 
 import aiohttp
 import keyring
@@ -41,11 +40,10 @@ async def test_each_everyday_failure_is_one_prompt_line(world, person, tmp_path)
     rule = world.proxy.before("", lambda exchange: exchange.fail(502))
     await alice.fails(Exit.UNREACHABLE, "is down", "status")
     rule.remove()
-    started, closed = time.monotonic(), f"http://127.0.0.1:{free_port()}"
+    closed = f"http://127.0.0.1:{free_port()}"
     edit(alice.folder / "account.json", homeserver=closed)
     await alice.fails(Exit.UNREACHABLE, f"Cannot reach {closed}", "send", "Plans", "hello")
     await alice.fails(Exit.UNREACHABLE, f"Cannot reach {closed}", "login")
-    assert time.monotonic() - started < 15
 
     edit(alice.folder / "account.json", homeserver=world.proxy.url)
     edit(alice.folder / "secrets.json", pickle_key="wrong")

@@ -1,5 +1,8 @@
 """Keeping keys published."""
 
+import secrets
+
+import nio
 import pytest
 
 from support.services import both_routes, with_either_peer
@@ -119,3 +122,23 @@ async def test_an_idle_client_makes_no_requests_beside_sync(world):
     await alice.say(room, "second")
     await world.sync(alice, bob, rounds=3)
     assert len(world.proxy.log) == len(world.proxy.seen("/sync")) + 1
+
+
+@both_routes
+async def test_a_deleted_device_id_that_logs_in_again_publishes_its_keys_again(world):
+    stranger = nio.AsyncClient(world.server.url, name := f"u{secrets.token_hex(4)}", "BOT")
+    first = ok(await stranger.register(name, "password"))
+    bot = world.open((first.user_id, first.device_id, first.access_token))
+    await world.sync(bot, bot)
+    ok(await stranger.logout())
+    stranger.device_id = first.device_id
+    second = ok(await stranger.login("password"))
+    await stranger.close()
+    await bot.close()
+    bot = world.open((second.user_id, first.device_id, second.access_token), bot.store_path)
+    await world.sync(bot, bot)
+
+    alice = await world.login("alice")
+    await alice.say(await world.room(alice, bot), "welcome back")
+    await world.sync(bot)
+    assert bot.labels == {"welcome back": PQ}

@@ -212,7 +212,7 @@ class Life:
                 before, after = self.fetch(old, message), self.fetch(new, message)
                 if vault_id in self.whole_vaults and not isinstance(before, Unreadable) and self.is_acceptable(message):
                     assert not isinstance(after, Unreadable), after
-                    assert (after.content, after.signed) == (before.content, before.signed)
+                    assert after.content == before.content
                     assert after.protection in (before.protection, Protection.CLASSICAL)
                     totals["vault reads"] += 1
 

@@ -50,6 +50,9 @@ def entries(client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, files
                 found[item] = Note(item, f"A message of {event.source.get('sender')} was deleted")
         elif message := _message(client, room, event, files):
             original = timeline.events.get(target)
+            is_deleted = target in timeline.deleted or isinstance(original, nio.RedactedEvent)
+            if original and is_deleted and original.source.get("sender") == message.sender:
+                continue
             if not (original and _may_edit(client, event, original)):
                 found[item] = message
             elif isinstance(shown := found.get(target), Message):

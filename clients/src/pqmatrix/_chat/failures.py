@@ -1,5 +1,6 @@
 """Turns nio's several ways to fail into two: one that the chat survives, and one that ends it."""
 
+import sqlite3
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -8,15 +9,19 @@ import aiohttp
 import nio
 
 from .._app.files import FileError
+from .._app.login import LOGIN_ENDED_CODES
 from .._app.verification import VerificationError
 
 T = TypeVar("T")
-_LOGGED_OUT = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
-LOGIN_ENDED = "The server no longer accepts this login. Log in again."
 
 
 class ChatError(Exception):
     """The chat cannot go on. The message is one line."""
+
+
+class LoginEnded(ChatError):
+    def __init__(self) -> None:
+        super().__init__("The server no longer accepts this login. Log in again.")
 
 
 class Failure(Exception):
@@ -29,6 +34,8 @@ def as_failure() -> Iterator[None]:
         yield
     except (aiohttp.ClientError, TimeoutError):
         raise Failure("The server cannot be reached") from None
+    except sqlite3.Error as error:
+        raise ChatError(f"The store failed: {error}") from None
     except (nio.LocalProtocolError, nio.EncryptionError, FileError, VerificationError) as error:
         raise Failure(str(error)) from None
 
@@ -38,8 +45,8 @@ async def answer(request: Awaitable[T | nio.ErrorResponse]) -> T:
         response = await request
     if not isinstance(response, nio.ErrorResponse):
         return response
-    if response.status_code in _LOGGED_OUT:
-        raise ChatError(LOGIN_ENDED)
+    if response.status_code in LOGIN_ENDED_CODES:
+        raise LoginEnded
     if response.status_code is None and isinstance(transport := response.transport_response, aiohttp.ClientResponse):
         raise Failure(f"The server's answer makes no sense (HTTP {transport.status})")
     raise Failure(response.message)

@@ -22,7 +22,7 @@ class Sender:
         self._ignore_unverified = ignore_unverified
         self._plain_is_allowed: set[str] = set()
         # If only the answer was lost, the same id keeps a second try from showing twice.
-        self._transactions: dict[tuple[str, str], str] = {}
+        self._transactions: dict[str, tuple[str, str]] = {}
         self._turn = asyncio.Lock()
         self.waiting: list[tuple[Room, str]] = []
 
@@ -70,11 +70,13 @@ class Sender:
         await self._ask_if_plain(room)
         client = self._session.client
         content = {"msgtype": "m.text", "body": text.removeprefix("/") if text.startswith("//") else text}
-        transaction = self._transactions.setdefault((room.id, text), str(uuid4()))
+        last_text, transaction = self._transactions.get(room.id, ("", ""))
+        if text != last_text:
+            self._transactions[room.id] = _, transaction = text, str(uuid4())
         await self.minding_trust(
             lambda ignore: answer(client.room_send(room.id, "m.room.message", content, transaction, ignore))
         )
-        del self._transactions[room.id, text]
+        del self._transactions[room.id]
 
     async def _ask_if_plain(self, room: Room) -> None:
         # Encryption never goes off again, so only its absence needs a fresh look.

@@ -10,7 +10,7 @@ import nio
 
 from .. import AsyncClient, RoomStatus
 from .entries import Entry, entries
-from .failures import LOGIN_ENDED, ChatError, Failure, answer
+from .failures import Failure, LoginEnded, answer
 from .timeline import Gap, Timeline
 
 _POLL_MILLISECONDS = 30_000
@@ -82,7 +82,7 @@ class Session:
                 self._on_change()
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE)
-        raise ChatError(LOGIN_ENDED)
+        raise LoginEnded
 
     async def keep_checking(self) -> None:
         """Apart from the sync, since a large room's status takes many requests."""

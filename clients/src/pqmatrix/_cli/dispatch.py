@@ -23,6 +23,8 @@ def dispatch(arguments: Namespace) -> int:
         if arguments.command != "run":
             # Without a handler, the libraries' warnings would bury our one line.
             handler = logging.StreamHandler() if arguments.verbose else logging.NullHandler()
+            # nio's complaints about an event quote its decrypted content.
+            logging.getLogger("nio.events").setLevel(logging.CRITICAL)
             logging.basicConfig(level=logging.INFO, handlers=[handler])
             call = Invocation(arguments, config, Profile(arguments.profile), Output(as_json=arguments.json))
             if call.profile.name != default_profile().lower():

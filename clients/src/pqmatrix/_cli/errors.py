@@ -1,5 +1,6 @@
 """Exit codes, and the one line that goes with each failure."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -9,6 +10,7 @@ import aiohttp
 import nio
 
 from .._app.files import FileError
+from .._app.login import LOGIN_ENDED_CODES
 from .._app.verification import VerificationError
 from .._types import CrossSigningError, StoreError, VaultError
 
@@ -32,11 +34,15 @@ class Failure(Exception):
         self.code = code
 
 
+class Redirected(aiohttp.ClientError):
+    pass
+
+
 def ok(response: T | nio.ErrorResponse, action: str) -> T:
     """The response, unless it is an error. `action` completes "Cannot ..."."""
     if not isinstance(response, nio.ErrorResponse):
         return response
-    if response.status_code == "M_UNKNOWN_TOKEN":
+    if response.status_code in LOGIN_ENDED_CODES:
         raise Failure("The access token has expired or was revoked; run `pqmatrix login` again", Exit.LOGIN)
     if (status := getattr(response.transport_response, "status", None)) in (502, 503, 504):
         raise Failure(f"Cannot {action}: the server is down (status {status})", Exit.UNREACHABLE)
@@ -45,7 +51,9 @@ def ok(response: T | nio.ErrorResponse, action: str) -> T:
 
 
 def unreachable(url: str, error: Exception) -> Failure:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+    if isinstance(error, Redirected):
+        cause = "it redirects elsewhere; log in at the final address"
+    elif isinstance(error, aiohttp.ClientConnectorCertificateError):
         cause = "its certificate is not trusted; for a private authority, set SSL_CERT_FILE"
     elif isinstance(error, aiohttp.ClientSSLError):
         cause = "the TLS handshake failed; does it speak https?"
@@ -70,6 +78,8 @@ def as_failures() -> Iterator[None]:
         yield
     except StoreError as error:
         raise Failure(str(error), Exit.STORE) from error
+    except sqlite3.Error as error:
+        raise Failure(f"The store failed: {error}", Exit.STORE) from error
     except nio.OlmUnverifiedDeviceError as error:
         device = f"{error.device.user_id} {error.device.id}"
         raise Failure(f"A device is not verified; run `pqmatrix verify {device}`", Exit.REFUSED) from error

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TextIO
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from .._app.text import printable
 
@@ -27,11 +27,13 @@ class Output:
             _write(sys.stdout, json.dumps(data))
         else:
             for line in lines:
-                _write(sys.stdout, _fold(printable(line if line.startswith(QUOTE) else _with_profile(line))))
+                _write(
+                    sys.stdout, _fold(printable(line if line.startswith(QUOTE) else _with_profile(line)), sys.stdout)
+                )
 
 
 def note(text: str) -> None:
-    _write(sys.stderr, f"pqmatrix: {printable(_with_profile(text))}")
+    _write(sys.stderr, _fold(f"pqmatrix: {printable(_with_profile(text))}", sys.stderr))
 
 
 def table(*rows: Sequence[str]) -> list[str]:
@@ -52,12 +54,21 @@ def _with_profile(text: str) -> str:
     return text.replace("`pqmatrix ", f"`pqmatrix --profile {name} ") if name else text
 
 
-def _fold(line: str) -> str:
+def _fold(line: str, stream: TextIO) -> str:
     """If the terminal wrapped the line itself, padding could put a forged label at the left edge."""
     width = shutil.get_terminal_size().columns
-    if not (sys.stdout.isatty() and cell_len(line) > width > 2 * len(QUOTE)):
+    if not (stream.isatty() and width > 2 * len(QUOTE)):
         return line
-    return f"\n{QUOTE}".join(chop_cells(line, width - len(QUOTE)))
+    rows, used = [""], 0
+    for character in line:
+        # Terminals disagree about joiners and emoji, so all but ASCII counts at its widest.
+        cells = 1 if character.isascii() else 2
+        if used + cells > width:
+            rows.append(QUOTE)
+            used = len(QUOTE)
+        rows[-1] += character
+        used += cells
+    return "\n".join(rows)
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -9,17 +9,31 @@ import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import aiohttp
 import nio
 
 from .. import AsyncClient, Settings
 from . import credentials
 from .credentials import Credentials
-from .errors import ok, reaching
+from .errors import Redirected, ok, reaching
 from .invocation import Invocation
 from .profiles import Account, Profile
 
 _GREETING_SECONDS = 10
 _MAX_CATCH_UP_SYNCS = 100
+
+
+def _http_session() -> aiohttp.ClientSession:
+    """A redirect would carry a request's body, which may be a password, to wherever it points."""
+
+    async def refuse(_: object, __: object, redirect: aiohttp.TraceRequestRedirectParams) -> None:
+        if redirect.method != "GET":
+            redirect.response.close()
+            raise Redirected
+
+    trace = aiohttp.TraceConfig()
+    trace.on_request_redirect.append(refuse)
+    return aiohttp.ClientSession(trace_configs=[trace])
 
 
 def make_client(profile: Profile, account: Account, secrets: Credentials, settings: Settings) -> AsyncClient:
@@ -31,6 +45,7 @@ def make_client(profile: Profile, account: Account, secrets: Credentials, settin
     folder.mkdir(mode=0o700, exist_ok=True)
     client = AsyncClient(account.homeserver, account.user_id, store_path=str(folder), config=config, pq=settings)
     client.restore_login(account.user_id, account.device_id, secrets.access_token)
+    client.client_session = _http_session()
     return client
 
 
@@ -39,6 +54,7 @@ async def bare_client(homeserver: str, user: str = "", device_id: str | None = N
     """Without a store, for logging in and out. A rate limit there can last minutes, so it is not waited out."""
     config = nio.AsyncClientConfig(encryption_enabled=False, max_timeouts=0, max_limit_exceeded=0, request_timeout=30)
     client = AsyncClient(homeserver, user, device_id, config=config)
+    client.client_session = _http_session()
     try:
         with reaching(homeserver):
             yield client

@@ -27,6 +27,7 @@ class StockPublisher:
         # Unknown until the server has told us.
         self.counts: dict[str, int] | None = None
         self._fallback_was_used = False
+        self._is_identity_in_doubt = False
 
     @property
     def has_published_identity(self) -> bool:
@@ -42,6 +43,14 @@ class StockPublisher:
             self.counts = counts
         if unused_fallbacks is not None:
             self._fallback_was_used = wire.OLM_KEY_ALGORITHM not in unused_fallbacks
+        # The server may have deleted this device, whose id a new login then took again.
+        has_no_keys = counts is not None and unused_fallbacks == [] and not any(counts.values())
+        if (
+            has_no_keys
+            and self.has_published_identity
+            and self._context.allow("publish identity", limits.KEY_REPLACEMENTS)
+        ):
+            self._is_identity_in_doubt = True
 
     def note_last_resort(self) -> None:
         self._store.set(stock_pool=min(self._pool() + limits.POOL_GROWTH, limits.POOL_MAX))
@@ -50,6 +59,7 @@ class StockPublisher:
     def is_due(self) -> bool:
         return (
             not (self.has_published_identity and self.has_rotating_key and self._store.get("olm_fallback_published"))
+            or self._is_identity_in_doubt
             or self._is_fallback_due()
             or self._must_withdraw_pq()
             or bool(self._store.get("withdraw_olm"))
@@ -84,14 +94,16 @@ class StockPublisher:
                 account=account, olm_fallback=key, olm_fallback_date=context.now(), olm_fallback_published=False
             )
         fallback_keys: dict[str, Any] = {}
-        if not self._store.get("olm_fallback_published"):
+        again = self._is_identity_in_doubt
+        if again or not self._store.get("olm_fallback_published"):
             fallback_keys |= self._olm_keys([{"key": self._store.get("olm_fallback"), "fallback": True}])
-        if not self.has_rotating_key:
+        if again or not self.has_rotating_key:
             fallback_keys[f"{wire.ROTATING_ALGORITHM}:{rotating.id.hex()}"] = encode_base64(rotating.encoded)
         body = {"fallback_keys": fallback_keys} if fallback_keys else {}
-        if not self.has_published_identity:
+        if again or not self.has_published_identity:
             body["device_keys"] = self.device_keys()
         yield from self._upload(body, may_repeat=True)
+        self._is_identity_in_doubt &= not again
         self._store.set(identity_published=True, olm_fallback_published=True, stock_rotating_id=rotating.id)
 
     def _upload(self, body: dict[str, Any], *, may_repeat: bool) -> Flow[None]:

@@ -64,6 +64,9 @@ def read_workload(path: Path | None = None) -> Workload:
         if settings["kem"] not in get_args(MlKem):
             raise ValueError(f"kem must be one of {', '.join(get_args(MlKem))}")
         return msgspec.convert(settings, Workload, strict=False)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise LoadError(f"{path}: line {line}: expected `name: value`, with a plain space; {error.problem}") from error
     except (OSError, ValueError, yaml.YAMLError, msgspec.ValidationError) as error:
         raise LoadError(f"{path}: {error}") from error
 

@@ -3,7 +3,7 @@
 import sys
 
 from ..._chat import ChatError, run_chat
-from ..._chat.failures import LOGIN_ENDED
+from ..._chat.failures import LoginEnded
 from ..errors import Exit, Failure
 from ..invocation import Invocation
 from ..session import connected
@@ -16,4 +16,4 @@ async def chat(call: Invocation) -> None:
         try:
             await run_chat(client, downloads=call.config.downloads_folder, ignore_unverified=not call.verified_only)
         except ChatError as error:
-            raise Failure(str(error), Exit.LOGIN if str(error) == LOGIN_ENDED else Exit.FAILED) from error
+            raise Failure(str(error), Exit.LOGIN if isinstance(error, LoginEnded) else Exit.FAILED) from error

@@ -28,9 +28,9 @@ async def login(call: Invocation) -> None:
         account = await (_renew(call) if profile.is_logged_in else _log_in_afresh(call))
         async with opened(call) as client:
             await catch_up(client)
-            ok(await client.keys_upload(), "publish this device's keys")
             if Place.load(profile).since is None:
                 Place(client.next_batch).save(profile)
+            ok(await client.keys_upload(), "publish this device's keys")
             place = "the system keyring" if account.keyring_entry else str(profile.folder / credentials.FILE)
             call.out.result(
                 {**_describe(profile, account), "fingerprint": client.pq_fingerprint(), "secrets": place},
@@ -85,6 +85,7 @@ async def _renew(call: Invocation) -> Account:
                 raise taken
             is_device_alive = answer.soft_logout
         account, token = await _authenticate(call, homeserver, old.user_id, old.device_id if is_device_alive else None)
+        blocked = [device for device in old_client.device_store if device.blacklisted and not device.deleted]
         renewed = Credentials(token, old_client.config.pickle_key)
         if account.device_id != old.device_id:
             await _hand_over_keys(call, old_client, make_client(call.profile, account, renewed, call.config.settings))
@@ -94,6 +95,8 @@ async def _renew(call: Invocation) -> Account:
         shutil.rmtree(call.profile.store_folder(old))
         note(f"The device {old.device_id} is gone, and with it all verifications. Its messages stay readable")
         note("They are labelled classical, since their keys were imported")
+        for device in blocked:
+            note(f"A block has ended; renew it with `pqmatrix verify {device.user_id} {device.id} --block`")
     return account
 
 

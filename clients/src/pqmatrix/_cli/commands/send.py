@@ -2,10 +2,11 @@
 
 import json
 import sys
+from pathlib import Path
 
 import nio
 
-from ... import AsyncClient, Obstacle, RoomStatus
+from ... import AsyncClient, Obstacle, Protection, RoomStatus
 from ..._app.files import send_file
 from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
@@ -26,14 +27,12 @@ async def send(call: Invocation) -> None:
             raise Failure(f"{path} is not a file", Exit.USAGE)
     async with synced(call) as client:
         room = await find_room(client, call.arguments.room)
-        ignore_unverified, sent = not call.verified_only, []
-        if text:
-            content = {"msgtype": "m.text", "body": text}
-            response = await client.room_send(room.room_id, "m.room.message", content, None, ignore_unverified)
-            sent.append(ok(response, "send the message").event_id)
-        for path in files:
-            response = await send_file(client, room.room_id, path, ignore_unverified=ignore_unverified)
-            sent.append(ok(response, f"send {path}").event_id)
+        if (
+            call.verified_only
+            and ok(await client.room_pq_status(room.room_id), "check the room").protection is Protection.NONE
+        ):
+            raise Failure(f"{room_name(room)!r} is not encrypted, so its readers cannot be verified", Exit.REFUSED)
+        sent = await _send_all(client, room.room_id, text, files, ignore_unverified=not call.verified_only)
         status = await client.room_pq_status(room.room_id)
         # The message has gone, so this must not look like a failure that calls for another try.
         protection = status.protection if isinstance(status, RoomStatus) else None
@@ -43,6 +42,25 @@ async def send(call: Invocation) -> None:
         )
         if isinstance(status, RoomStatus) and status.mode:
             _report_readers(client, room, status)
+
+
+async def _send_all(
+    client: AsyncClient, room_id: str, text: str, files: list[Path], *, ignore_unverified: bool
+) -> list[str]:
+    sent: list[str] = []
+    try:
+        if text:
+            content = {"msgtype": "m.text", "body": text}
+            response = await client.room_send(room_id, "m.room.message", content, None, ignore_unverified)
+            sent.append(ok(response, "send the message").event_id)
+        for path in files:
+            response = await send_file(client, room_id, path, ignore_unverified=ignore_unverified)
+            sent.append(ok(response, f"send {path}").event_id)
+    except Exception:
+        if sent:
+            note(f"Already sent: {', '.join((['the text'] * bool(text) + list(map(str, files)))[: len(sent)])}")
+        raise
+    return sent
 
 
 def _text(call: Invocation) -> str:
