@@ -29,7 +29,9 @@ async def test_emoji(pair):
             waiting.communicate(b"y\n"), alice("verify", bob.user_id, "--timeout", 60, stdin=answer, code=code)
         )
         assert waiting.returncode == code, theirs
-        assert ours.err.splitlines()[2] in theirs.decode().splitlines()
+        # An instant no can reach the other side before it has shown its emoji.
+        if code is Exit.OK:
+            assert ours.err.splitlines()[2] in theirs.decode().splitlines()
         assert await trust(alice) == await trust(bob) == outcome
 
 

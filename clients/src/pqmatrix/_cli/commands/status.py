@@ -46,5 +46,5 @@ async def describe(client: AsyncClient, room: nio.MatrixRoom) -> tuple[dict[str,
         f"  policy: {found.mode}; last rekey: {last_rekey}"
         if found.mode
         else "  `pqmatrix room policy ROOM required` turns encryption on",
-        *(f"  held back by {b.user_id} {b.device_id}: {b.obstacle.value}" for b in found.blockers),
+        *(f"  held back by {f'{b.user_id} {b.device_id}'.rstrip()}: {b.obstacle.value}" for b in found.blockers),
     ]
