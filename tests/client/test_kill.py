@@ -13,7 +13,7 @@ from support.services import both_routes
 from support.world import PQ, ok
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pqmatrix", "pytest", "encodings.idna"])
+PROCESSES.set_forkserver_preload(["pqmatrix._nio.client", "pytest", "encodings.idna"])
 
 
 @both_routes
