@@ -78,5 +78,9 @@ fn split_payload(session: Session, is_new: bool, plaintext: Vec<u8>) -> Result<O
         Some(Value::String(text)) => Some(RoomKey::from_base64(&Zeroizing::new(std::mem::take(text)))?),
         _ => None,
     };
+    let is_from_owner = payload.get("type").and_then(Value::as_str) == Some("m.room_key");
+    if is_from_owner && room_key.as_ref().is_some_and(|key| !key.is_signed()) {
+        return Err(Error::Unauthentic("the key in an m.room_key"));
+    }
     Ok(Opened { session, is_new, payload: payload.to_string(), room_key })
 }

@@ -45,6 +45,9 @@ pub enum Error {
         /// The index of the message.
         wanted: u32,
     },
+    /// A Megolm message that its session signed, but under another ratchet than the one we hold.
+    #[error("the key does not open this message of its session")]
+    WrongRatchet,
     /// The cryptographic library refused a call.
     #[error("the cryptographic library refused the operation")]
     Library,

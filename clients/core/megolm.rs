@@ -56,9 +56,14 @@ impl RoomKey {
         Ok((reader.array()?, index, ratchet))
     }
 
+    /// Whether the session itself signed this ratchet. Anyone can make up an exported key for a session id.
+    pub fn is_signed(&self) -> bool {
+        self.0.first() == Some(&SIGNED)
+    }
+
     fn session(&self) -> Result<InboundGroupSession> {
         let config = SessionConfig::version_1();
-        if self.0.first() == Some(&SIGNED) {
+        if self.is_signed() {
             SessionKey::from_bytes(&self.0).map(|key| InboundGroupSession::new(&key, config))
         } else {
             ExportedSessionKey::from_bytes(&self.0).map(|key| InboundGroupSession::import(&key, config))
@@ -95,6 +100,8 @@ impl OpenKey {
             Err(DecryptionError::UnknownMessageIndex(first_known, wanted)) => {
                 Err(Error::UnknownIndex { first_known, wanted })
             }
+            // vodozemac checks the signature first, so the message itself is sound.
+            Err(DecryptionError::InvalidMAC(_)) => Err(Error::WrongRatchet),
             Err(_) => Err(Error::Unauthentic("Megolm message")),
         }
     }

@@ -30,6 +30,7 @@ create_exception!(pqmatrix._core, DuplicateError, CryptoError);
 create_exception!(pqmatrix._core, OutOfStepError, CryptoError);
 create_exception!(pqmatrix._core, UnknownIndexError, CryptoError);
 create_exception!(pqmatrix._core, UnknownStepError, CryptoError);
+create_exception!(pqmatrix._core, WrongRatchetError, CryptoError);
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -39,6 +40,7 @@ impl From<Error> for PyErr {
             Error::OutOfStep => OutOfStepError::new_err(message),
             Error::UnknownIndex { .. } => UnknownIndexError::new_err(message),
             Error::UnknownStep { .. } => UnknownStepError::new_err(message),
+            Error::WrongRatchet => WrongRatchetError::new_err(message),
             _ => CryptoError::new_err(message),
         }
     }
@@ -141,5 +143,8 @@ mod _core {
     #[pymodule_export]
     use super::vault::Vault;
     #[pymodule_export]
-    use super::{CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError, UnknownStepError};
+    use super::{
+        CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError, UnknownStepError,
+        WrongRatchetError,
+    };
 }

@@ -83,6 +83,7 @@ class Obstacle(Enum):
     UNATTESTED = "the device has not yet signed its prekeys with ML-DSA"
     REPLACED = "the device took the place of a pinned one, and its fingerprint has not been compared"
     IDENTITY_CHANGED = "the device was verified, and its keys have changed or come back after deletion"
+    KEY_OWED = "the device is still owed a room key, which could not be delivered yet"
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class Unreadable(Enum):
     NO_KEY = "its key has not arrived"
     WITHHELD = "its sender says that the key was withheld from this device"
     BEFORE_KEY = "it was sent before this device was given the key"
+    BEFORE_JOIN = "it was sent before this account came into the room, so its key will not be sent"
+    BEFORE_LOGIN = "it was sent before this device logged in; only the vault or another device of yours has its key"
     WRONG_SENDER = "its key belongs to another sender"
     WRONG_ROOM = "it was encrypted for another room"
     REPLAYED = "it is a copy of an earlier event"
@@ -117,7 +120,7 @@ class Unreadable(Enum):
 
 
 class StoreError(Exception):
-    """The store cannot be opened. The message says why."""
+    """The store cannot be opened, read or written, as when the disk is full. The message says why."""
 
 
 class CrossSigningError(Exception):

@@ -34,7 +34,7 @@ def encrypted_events(sync: Json) -> Iterator[tuple[str, Json]]:
 
 def read_events(machine: Machine, events: Iterable[tuple[str, Json]], token: str) -> Flow[dict[str, Decrypted]]:
     """Finish a sync that has been applied. Returns what could be read, by event id."""
-    yield from machine.fetch_ciphertexts()
+    yield from machine.before_reading()
     due = {(room_id, event["event_id"]): event for room_id, event in (*machine.timeline.late_events(), *events)}
     read = {}
     # The application's record of what it read is taken to commit with the sync token.

@@ -7,15 +7,22 @@ from .device_lists import DeviceLists
 from .devices import Devices
 from .http import Flow
 from .outbound import Session
+from .rooms import Room, Rooms
 
 
 @dataclass
 class AbsentReaders(Part):
     _devices: Devices
     _device_lists: DeviceLists
+    _rooms: Rooms
 
     def of(self, session: Session) -> set[str]:
         return set(self._store.column("SELECT user_id FROM absent_readers WHERE session = ?", session.id))
+
+    def allows_reuse(self, session: Session, room: Room, *, ignore_unverified: bool) -> bool:
+        """Their devices will get the key by the trust rule that was recorded, so a send needs that very rule."""
+        rows = self._store.run("SELECT user_id, ignore_unverified FROM absent_readers WHERE session = ?", session.id)
+        return all(self._rooms.has_reader(room, user) and bool(rule) == bool(ignore_unverified) for user, rule in rows)
 
     def record(self, session: Session, members: list[str], *, ignore_unverified: bool) -> None:
         if absent := set(self._device_lists.unanswered(members)) - self.of(session):
@@ -25,8 +32,11 @@ class AbsentReaders(Part):
                 ((session.id, user_id, session.next_index, ignore_unverified, signed_key) for user_id in absent),
             )
 
+    def users(self) -> list[str]:
+        return self._store.column("SELECT DISTINCT user_id FROM absent_readers")
+
     def look_for(self) -> Flow[None]:
-        yield from self._device_lists.refresh(self._store.column("SELECT DISTINCT user_id FROM absent_readers"))
+        yield from self._device_lists.refresh(self.users())
         self.admit()
 
     def admit(self) -> None:

@@ -14,11 +14,13 @@ from .device_lists import DeviceLists
 from .devices import Device, Devices, Pin, Trust
 from .epochs import Epochs
 from .http import Flow
+from .labels import Scope
 from .olm import Olm, OlmMessage
 from .outbound import Outbound
 from .policy import REQUIRED, Floor
 from .room_keys import RoomKey, RoomKeys
 from .rooms import Rooms
+from .store import LIST, as_list
 from .wire import KeyKind, Subject
 
 
@@ -68,13 +70,14 @@ class Answering(Part):
                 prekey.encoded,
                 prekey.suite,
                 authenticated,
+                # A new device of ours may need a whole history.
+                is_free=device.user_id == self._context.me.user_id and device.trust == Trust.VERIFIED,
             )
 
     def receive_classical(self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str) -> None:
-        if any(key.room_id == room_id and not key.confined for key in self._room_keys.by_session(session_id)):
-            self._queue(
-                Subject.SESSION, room_id, session_id, user_id, device_id, request_id, 0, None, None, None, False
-            )
+        if (key := self._best_key(room_id, session_id)) and not key.confined:
+            rest = (device_id, request_id, 0, None, None, None, False)
+            self._queue(Subject.SESSION, room_id, session_id, user_id, *rest, is_free=False)
 
     def cancel(self, user_id: str, device_id: str, request_id: str) -> bool:
         """Returns whether the application had been told of the request."""
@@ -100,7 +103,9 @@ class Answering(Part):
         return True
 
     def answer(self) -> Flow[None]:
-        requests = self._requests("NOT held LIMIT 500")
+        requests = self._requests("NOT held LIMIT 500") + self._no_longer_held()
+        for user_id in {request.user_id for request in requests if not self._is_listed(request)}:
+            self._device_lists.doubt(user_id)
         yield from self._device_lists.refresh(request.user_id for request in requests)
         for request in requests:
             device = self._requester(request)
@@ -109,8 +114,17 @@ class Answering(Part):
             with self._store.transaction():
                 self._answer(request)
 
-    def _queue(self, subject: Subject, room_id: str, name: str, user_id: str, *rest: object) -> None:
-        if self._context.allow(f"answer {user_id}", limits.ANSWERS):
+    def _no_longer_held(self) -> list[KeyRequest]:
+        """Those whose device has been verified since. It would get the same answer by asking again."""
+        verified = as_list(device.device_id for device in self._devices.own_verified())
+        held = self._requests(f"held AND device_id IN {LIST}", verified)
+        return [r for r in held if (device := self._requester(r)) and self._is_verified(device, r)][:500]
+
+    def _is_listed(self, request: KeyRequest) -> bool:
+        return any(device.device_id == request.device_id for device in self._devices.listed([request.user_id]))
+
+    def _queue(self, subject: Subject, room_id: str, name: str, user_id: str, *rest: object, is_free: bool) -> None:
+        if is_free or self._context.allow(f"answer {user_id}", limits.ANSWERS):
             self._store.run(
                 "REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
                 subject,
@@ -166,12 +180,11 @@ class Answering(Part):
             self._channels.send([(device, answer or refusal)], self._floor(request))
 
     def _key(self, request: KeyRequest) -> RoomKey | None:
-        """Our own claim to the session if there is one, and otherwise the first that we learned."""
-        keys = [key for key in self._room_keys.by_session(request.name) if key.room_id == request.room_id]
-        if request.subject != Subject.SESSION or not keys:
-            return None
-        key = next((key for key in keys if key.origin == self._context.origin), keys[0])
-        return key._replace(confined=any(claim.confined for claim in keys))
+        return self._best_key(request.room_id, request.name) if request.subject == Subject.SESSION else None
+
+    def _best_key(self, room_id: str, session_id: str) -> RoomKey | None:
+        claims = self._room_keys.claims(room_id, session_id)
+        return self._room_keys.best(claims) if claims else None
 
     def _awaits_verification(self, device: Device, request: KeyRequest) -> bool:
         is_own = device.user_id == self._context.me.user_id
@@ -221,9 +234,8 @@ class Answering(Part):
         if not (wrap := self._wrap(epoch.secret, key.suite, device, request)):
             return None
         sealed = self._context.keyring.seal(epoch.secret, key.room_id, key.secret, index)
-        return wire.SessionAnswer(
-            epoch.id, epoch.grant(wrap), sealed, bool(key.confined), key.origin, self._room_keys.signer_of(key)
-        )
+        signer, declared = self._room_keys.signer_of(key), key.scope == Scope.DECLARING_EVENTS
+        return wire.SessionAnswer(epoch.id, epoch.grant(wrap), sealed, bool(key.confined), key.origin, signer, declared)
 
     def _answer_classical(self, device: Device, request: KeyRequest) -> None:
         if entitlement := self._entitlement(device, request):

@@ -14,13 +14,14 @@ from . import limits, wire
 from .channels import Channels
 from .context import Part
 from .device_lists import DeviceLists
-from .devices import Device, Devices, Listing, Trust
+from .devices import Device, Devices, Listing, Pin, Trust
 from .http import Flow
+from .labels import Label, Scope
 from .olm import Olm, OlmMessage
 from .outbox import Outbox
 from .policy import Floor
 from .prekeys import Prekeys
-from .room_keys import Label, RoomKeys
+from .room_keys import RoomKeys
 from .rooms import Rooms
 from .signers import Signers
 from .unsealer import Unsealer, origin_of
@@ -46,10 +47,11 @@ class Asking(Part):
         due = self._wants.due()
         if not due:
             return
-        unknown = {want.user_id for want in due if not self._source_devices(want)}
-        self._device_lists.mark_stale(user for user in unknown if self._context.allow(f"query {user}", limits.REQUESTS))
-        yield from self._device_lists.refresh({self._context.me.user_id, *(want.user_id for want in due)})
-        own = [device for device in self._devices.listed([self._context.me.user_id]) if device.trust == Trust.VERIFIED]
+        to_senders = [want for want in due if want.ask_sender]
+        for user_id in {want.user_id for want in to_senders if not self._source_devices(want)}:
+            self._device_lists.doubt(user_id)
+        yield from self._device_lists.refresh({self._context.me.user_id, *(want.user_id for want in to_senders)})
+        own = self._devices.own_verified()
         # Apart, since a device with no authenticated channel can still answer for other rooms.
         plan: defaultdict[tuple[Device, bool], list[Want]] = defaultdict(list)
         for want in due:
@@ -74,16 +76,15 @@ class Asking(Part):
         return [
             device
             for device in self._devices.listed([want.user_id])
-            if want.device_hint in ("", device.device_id, device.curve25519, device.digest.hex())
+            if want.ask_sender
+            and want.device_hint in ("", device.device_id, device.curve25519, device.digest.hex())
             and (device.is_post_quantum or device.is_classical)
             and device.trust != Trust.BLACKLISTED
         ]
 
     def _ask_post_quantum(self, device: Device, wants: list[Want], floor: Floor) -> Flow[None]:
         broken = [want for want in wants if want.subject == Subject.CHANNEL]
-        missing: wire.Items = [
-            (want.subject, want.room_id, want.name, want.latest) for want in wants if want.subject != Subject.CHANNEL
-        ]
+        missing = [want for want in wants if want.subject != Subject.CHANNEL]
         # Silence after a request may mean that the device cannot read our channel.
         is_suspect = broken or any(want.tries for want in wants) or not self._channels.best(device, floor)
         if is_suspect and self._context.allow(f"handshake {device.id}", limits.HANDSHAKES):
@@ -95,7 +96,9 @@ class Asking(Part):
                 self._channels.send([(device, wire.Repair([decode_base64(want.name) for want in broken]))], floor)
                 self._wants.remove(broken)
             if missing:
-                self._channels.send([(device, wire.KeyRequest(self._prekeys.create_for_request(), missing))], floor)
+                prekey = self._prekeys.create_for_request((want.id for want in missing), device.id)
+                items = [(want.subject, want.room_id, want.name, want.latest) for want in missing]
+                self._channels.send([(device, wire.KeyRequest(prekey, items))], floor)
 
     def _ask_classical(self, device: Device, wants: list[Want]) -> Flow[None]:
         wedged = [want for want in wants if want.subject == Subject.CHANNEL]
@@ -129,19 +132,23 @@ class Asking(Part):
         return devices[0].curve25519 if devices else want.device_hint
 
     def receive_answer(self, device: Device, answer: wire.SessionAnswer, *, authenticated: bool) -> None:
-        if secret := self._unsealer.unwrap(answer.epoch_id, answer.grant):
+        if secret := self._unsealer.unwrap_answer(answer.epoch_id, answer.grant):
             header = wire.decode_header(answer.grant.header)
             key = self._context.keyring.unseal(secret, header.room_id, device.descriptor, answer.sealed)
-            if answer.signer or self._rooms.get(header.room_id).is_authenticated:
-                is_own_session = (
-                    answer.origin == origin_of(device)
-                    and answer.signer
-                    and answer.signer.descriptor == device.descriptor
+            is_first_hand = answer.origin == origin_of(device)
+            if answer.signer or not self._rooms.get(header.room_id).takes_unsigned_keys:
+                # Without a signer, the session is from before the room was authenticated.
+                is_proven = (
+                    answer.signer.descriptor == device.descriptor if answer.signer else device.pin != Pin.USURPER
                 )
+                is_own_session = is_first_hand and is_proven
                 if not (authenticated and (is_own_session or self._is_own_and_verified(device, authenticated=True))):
                     raise ValueError("an answer for an authenticated room, from a device that cannot vouch for it")
             signer = self._signers.adopt(answer.signer, answer.origin)
-            label = Label(header.suite, True, signer) if answer.post_quantum else Label()
+            # Our own device has decided the label already.
+            undeclared = Scope.UNDECIDED if is_first_hand else Scope.ALL_EVENTS
+            scope = Scope.DECLARING_EVENTS if answer.declared is True else undeclared
+            label = Label(header.suite, True, signer, scope) if answer.post_quantum else Label()
             self.receive_forward(device, header.room_id, answer.origin, key, label)
 
     def receive_forward(self, device: Device, room_id: str, origin: Origin, key: StoredKey, label: Label) -> None:
@@ -155,6 +162,7 @@ class Asking(Part):
             self._room_keys.announce("m.forwarded_room_key", room_id, key.session_id, origin_of(device))
         elif is_first_hand:
             self._wants.close(wants)
+        self._wants.note_answered(wants, device.id)
 
     def _is_own_and_verified(self, device: Device, *, authenticated: bool) -> bool:
         is_own = device.user_id == self._context.me.user_id and device.listing == Listing.LISTED
@@ -165,8 +173,11 @@ class Asking(Part):
             if self._rooms.get(room_id).is_authenticated and not authenticated:
                 continue
             wants = self._wants.find(subject, room_id, name)
-            refused = [want for want in wants if want.latest <= latest and device in self._source_devices(want)]
+            answered = [want for want in wants if want.latest <= latest]
+            self._wants.note_answered(answered, device.id)
+            refused = [want for want in answered if device in self._source_devices(want)]
             self._wants.close(refused)
+            self._wants.note_refused(refused)
             # Someone who has left is refused the PSK, but may still have the sessions that it was given.
             if refused and subject == Subject.EPOCH:
                 sql = "SELECT session_id FROM sealed_keys WHERE epoch = ? AND device = ?"

@@ -77,8 +77,13 @@ class Channels(Part):
                     if result:
                         self._add(Channel(result[0], device.id, key.suite, floor.authenticated, result[1]))
 
-    def send(self, messages: Sequence[tuple[Device, wire.Payload]], floor: Floor) -> dict[int, bytes]:
-        """Queue one message for each device that has a channel. Returns the channel used, by device."""
+    def send(
+        self, messages: Sequence[tuple[Device, wire.Payload]], floor: Floor, key_of: int | None = None
+    ) -> dict[int, bytes]:
+        """Queue one message for each device that has a channel. Returns the channel used, by device.
+
+        `key_of` is the Megolm session of ours whose key they share.
+        """
         best = self._best_of((device for device, _ in messages), floor)
         ready = [(device, best[device.id], payload) for device, payload in messages if device.id in best]
         if len({device.id for device, _, _ in ready}) != len(ready):
@@ -100,8 +105,7 @@ class Channels(Part):
                 contents.append((device, {"m": encode_base64(result[1])}))
                 used[device.id] = channel.id
             self._store.run_many("UPDATE channels SET secret = ? WHERE id = ?", states)
-            has_keys = any(isinstance(payload, wire.RoomKey) for _, payload in messages)
-            self._outbox.add(wire.MESSAGE_TYPE, contents, has_keys=has_keys)
+            self._outbox.add(wire.MESSAGE_TYPE, contents, key_of=key_of)
         return used
 
     def decrypt(self, channel: Channel, message: bytes) -> bytes | None:

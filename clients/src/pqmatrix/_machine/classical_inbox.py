@@ -10,10 +10,13 @@ from . import limits, wire
 from .answering import Answering
 from .asking import Asking
 from .context import Part
-from .devices import Devices
+from .device_lists import DeviceLists
+from .devices import Devices, Listing
+from .labels import Label
 from .olm import Olm, OlmContent
 from .outbound import Outbound
-from .room_keys import Label, RoomKeys
+from .room_keys import RoomKeys
+from .rooms import Rooms
 from .wants import Wants
 from .wire import Origin, Subject
 
@@ -45,6 +48,8 @@ class _Withheld(Struct):
 @dataclass
 class ClassicalInbox(Part):
     _devices: Devices
+    _device_lists: DeviceLists
+    _rooms: Rooms
     _olm: Olm
     _outbound: Outbound
     _room_keys: RoomKeys
@@ -68,6 +73,8 @@ class ClassicalInbox(Part):
         device = next((device for device in known if device.ed25519 == origin.ed25519), None)
         if known and not device:
             raise ValueError("the payload claims another signing key than its device has")
+        if not device or device.listing != Listing.LISTED:
+            self._device_lists.doubt(sender)
         if payload.type == "m.dummy":
             self._context.notices.append(
                 {
@@ -85,7 +92,10 @@ class ClassicalInbox(Part):
             session = wire.parse(payload.content, _Session)
             if key is None or (session.algorithm, session.session_id) != (wire.MEGOLM, key.session_id):
                 raise ValueError("not the key of the Megolm session that it names")
+            self._room_keys.note_classical_copy(session.room_id, key)
             if payload.type == "m.room_key":
+                if not self._rooms.get(session.room_id).takes_unsigned_keys:
+                    return
                 if self._room_keys.add(session.room_id, origin, key, Label()):
                     self._room_keys.announce(payload.type, session.room_id, key.session_id, origin)
             elif device and device.is_classical:
@@ -94,7 +104,8 @@ class ClassicalInbox(Part):
                 claimed = (
                     origin if is_own_session else Origin("", forward.sender_key, forward.sender_claimed_ed25519_key)
                 )
-                self._asking.receive_forward(device, session.room_id, claimed, key, Label())
+                with self._context.skipping_bad_input(payload.type, sender):
+                    self._asking.receive_forward(device, session.room_id, claimed, key, Label())
 
     def _unwedge(self, sender: str, content: OlmContent) -> None:
         if self._context.allow(f"broken {sender}", limits.ANSWERS):

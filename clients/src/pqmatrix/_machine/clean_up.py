@@ -17,8 +17,12 @@ def clean_up(context: Context) -> None:
                 limits.MAX_PENDING_ROWS,
             )
         # An epoch outlives the keys that were sealed under it and may still be on their way.
-        for table in ("epochs", "rekeys"):
-            store.run(f"DELETE FROM {table} WHERE created < ?", pending_since - limits.EPOCH_LIFETIME)
+        store.run("DELETE FROM epochs WHERE created < ?", pending_since - limits.EPOCH_LIFETIME)
+        # At most a day is counted at a time, so that a wrong clock cannot make us forget a rekey.
+        store.run("UPDATE rekeys SET age = age + ?", min(context.elapsed(store.get("cleaned_up", now)), limits.DAY))
+        store.run("DELETE FROM rekeys WHERE age > ?", limits.REKEY_LIFETIME + limits.DAY)
+        store.set(cleaned_up=now)
+        store.run("DELETE FROM sync_tokens WHERE id <= (SELECT max(id) FROM sync_tokens) - ?", limits.KEPT_SYNC_TOKENS)
         store.run(
             """DELETE FROM epochs WHERE id IN (SELECT id FROM epochs
                WHERE NOT vouched ORDER BY created DESC LIMIT -1 OFFSET ?)""",

@@ -91,6 +91,9 @@ class Context:
     def record_successes(self, names: Iterable[str]) -> None:
         self.store.run(f"DELETE FROM counters WHERE name IN {LIST}", as_list(names))
 
+    def stop_backing_off(self, prefix: str) -> None:
+        self.store.run("DELETE FROM counters WHERE substr(name, 1, ?) = ?", len(prefix), prefix)
+
     def _must_wait(self, failures: int, since: int) -> bool:
         """The first failure is retried at once; after that the wait doubles."""
         return failures > 1 and self.elapsed(since) < min(

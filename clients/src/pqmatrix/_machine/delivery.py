@@ -10,12 +10,14 @@ from .context import Part
 from .devices import Device, Devices, Pin
 from .epochs import Epoch, Epochs
 from .http import Flow, batches
+from .labels import Scope
 from .module_api import ModuleApi
 from .olm import Olm, OlmMessage
 from .outbound import Outbound, Session
 from .peer_keys import PeerKeys
 from .policy import REQUIRED, Floor
 from .prekeys import Prekeys
+from .rekeys import Rekeys
 from .room_keys import RoomKeys
 from .rooms import Rooms
 from .store import LIST, as_list
@@ -31,6 +33,7 @@ class Delivery(Part):
     _channels: Channels
     _olm: Olm
     _epochs: Epochs
+    _rekeys: Rekeys
     _outbound: Outbound
     _room_keys: RoomKeys
 
@@ -84,7 +87,7 @@ class Delivery(Part):
 
     def _deliver_post_quantum(self, session: Session, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
         epoch = self._epochs.get(session.epoch_id)
-        key = self._room_keys.find(session.room_id, session.session_id, self._context.me.user_id)
+        key = self._room_keys.own(session.room_id, session.session_id)
         if not (epoch and key):
             self._store.run("UPDATE shares SET owed = 0 WHERE session = ?", session.id)
             return
@@ -95,25 +98,22 @@ class Delivery(Part):
         lacking = self._epochs.lacking_psk(epoch, devices)
         grants = yield from self._grant(epoch, lacking, floor, refreshed)
         ungranted = {device.id for device in lacking} - grants.keys()
-        is_rekey = epoch.ours and self._epochs.is_rekey(epoch.room_id, epoch.id)
+        is_rekey = epoch.ours and self._rekeys.is_ours(epoch.room_id, epoch.id)
         rekey = self._prekeys.rotating_date if is_rekey else None
+        withdrawn = b"".join(self._prekeys.withdrawn) if is_rekey else None
         indices = dict(self._store.run("SELECT device, first_index FROM shares WHERE session = ? AND owed", session.id))
         seal = self._context.keyring.seal
         sealed = {index: seal(epoch.secret, session.room_id, key.secret, index) for index in set(indices.values())}
         post_quantum, signed = bool(session.post_quantum), bool(session.signed)
+        rest = (rekey, signed, key.scope == Scope.DECLARING_EVENTS, withdrawn)
         for batch in batches(devices):
             messages = [
-                (
-                    d,
-                    wire.RoomKey(
-                        session.room_id, epoch.id, sealed[indices[d.id]], post_quantum, grants.get(d.id), rekey, signed
-                    ),
-                )
+                (d, wire.RoomKey(room.room_id, epoch.id, sealed[indices[d.id]], post_quantum, grants.get(d.id), *rest))
                 for d in self._still_allowed(batch)
                 if d.id not in ungranted
             ]
             with self._store.transaction():
-                used = self._channels.send(messages, floor)
+                used = self._channels.send(messages, floor, session.id)
                 self._epochs.add_holders(
                     epoch, [device for device in batch if device.id in used and device.id in grants]
                 )
@@ -126,6 +126,8 @@ class Delivery(Part):
         """Wrap the PSK for each device. The grant is None where the module took the wrap."""
         floor = floor._replace(strength=max(floor.strength, strength(epoch.suite)))
         keys = yield from self._peer_keys.for_wraps(devices, floor, refreshed)
+        allowed = {device.id for device in self._still_allowed(devices)}
+        keys = [(device, key) for device, key in keys if device.id in allowed]
         results = []
         for part in batches(keys, limits.WRAPS_BETWEEN_PAUSES):
             results += self._context.keyring.wrap(
@@ -161,13 +163,13 @@ class Delivery(Part):
         }
         with self._store.transaction():
             sent = self._olm.send(
-                [OlmMessage(d, "m.room_key", content, keys[d.id]) for d in devices if d.id in still_owed]
+                [OlmMessage(d, "m.room_key", content, keys[d.id]) for d in devices if d.id in still_owed], session.id
             )
             self._settle(session, devices, dict.fromkeys(sent))
 
     def _settle(self, session: Session, tried: Sequence[Device], sent: dict[int, bytes | None]) -> None:
         self._store.run_many(
-            "UPDATE shares SET owed = 0, secret = NULL, channel = ? WHERE session = ? AND device = ?",
+            "UPDATE shares SET owed = 0, channel = ? WHERE session = ? AND device = ?",
             ((channel_id, session.id, device) for device, channel_id in sent.items()),
         )
         self._context.record_successes(f"reach {device}" for device in sent)

@@ -1,5 +1,6 @@
 """Keeps users' device lists current through /keys/query."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -34,8 +35,18 @@ class _DeviceKeys(Struct):
 class DeviceLists(Part):
     _devices: Devices
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # How many answers have been applied for each user. Two queries can overlap, and only one may count.
+        self._answers = Counter[str]()
+
     def mark_stale(self, user_ids: Iterable[str]) -> None:
         self._store.run(f"UPDATE users SET stale = stale + 1, pause = 0 WHERE user_id IN {LIST}", as_list(user_ids))
+
+    def doubt(self, user_id: str) -> None:
+        """A device that we do not know has spoken, so we may have missed news of it."""
+        if self._context.allow(f"query {user_id}", limits.REQUESTS):
+            self.mark_stale([user_id])
 
     def mark_all_stale(self) -> None:
         self._store.run("UPDATE users SET stale = stale + 1")
@@ -52,6 +63,9 @@ class DeviceLists(Part):
     def unanswered(self, user_ids: Iterable[str]) -> list[str]:
         return self._store.column(f"SELECT user_id FROM users WHERE stale AND user_id IN {LIST}", as_list(user_ids))
 
+    def is_current(self, user_id: str) -> bool:
+        return bool(self._store.run("SELECT 1 FROM users WHERE user_id = ? AND NOT stale", user_id))
+
     def refresh(self, user_ids: Iterable[str]) -> Flow[QueryAnswer]:
         """Query those of the users who need it."""
         total = QueryAnswer({}, {})
@@ -61,6 +75,7 @@ class DeviceLists(Part):
                     "INSERT OR IGNORE INTO users (user_id, stale) VALUES (?, 1)", ((user,) for user in batch)
                 )
                 changes = self._store.run(f"SELECT user_id, stale FROM users WHERE user_id IN {LIST}", as_list(batch))
+            answers = {user: self._answers[user] for user in batch}
             body: dict[str, Any] = {"device_keys": {user: [] for user in batch}, "timeout": 10_000}
             answer = yield from call("POST", client_path("keys", "query"), body, QueryAnswer)
             for group in _groups(changes, answer):
@@ -68,13 +83,15 @@ class DeviceLists(Part):
                 # The commit that gives these devices a key makes their pins durable too.
                 with self._store.transaction(durable=False):
                     for user_id, count in group:
-                        self._take_answer(user_id, count, answer)
+                        if self._answers[user_id] == answers[user_id]:
+                            self._take_answer(user_id, count, answer)
             total.device_keys.update(answer.device_keys)
             total.failures.update(answer.failures)
         return total
 
     def _take_answer(self, user_id: str, changes: int, answer: QueryAnswer) -> None:
         if user_id in answer.device_keys and server_of(user_id) not in answer.failures:
+            self._answers[user_id] += 1
             self._apply(user_id, answer.device_keys[user_id])
             self._store.run("UPDATE users SET stale = stale - ?, pause = 0 WHERE user_id = ?", changes, user_id)
         else:

@@ -96,6 +96,9 @@ class Devices(Part):
     def listed(self, user_ids: Iterable[str]) -> list[Device]:
         return self.where(f"user_id IN {LIST} AND listing = ?", as_list(user_ids), Listing.LISTED)
 
+    def own_verified(self) -> list[Device]:
+        return [device for device in self.listed([self._context.me.user_id]) if device.trust == Trust.VERIFIED]
+
     def set_trust(self, devices: Iterable[Device], trust: Trust) -> None:
         self._store.run(f"UPDATE devices SET trust = ? WHERE id IN {LIST}", trust, as_list(d.id for d in devices))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from .._types import SUITES, strength
@@ -10,6 +11,7 @@ from .context import Part
 from .devices import Device
 from .http import Flow
 from .module_api import ModuleApi
+from .rekeys import Rekey, Rekeys
 from .rooms import Room, Rooms
 
 
@@ -27,6 +29,7 @@ class Epoch(NamedTuple):
     roster_hash: bytes
     roster: bytes | None
     authenticated: bool = False
+    after_rekey: int = 0
 
     def grant(self, wrap: bytes) -> wire.Grant:
         is_small = 0 < len(self.roster or b"") <= limits.INLINE_ROSTER_DEVICES * wire.DIGEST_LENGTH
@@ -37,15 +40,17 @@ class Epoch(NamedTuple):
 class Epochs(Part):
     _module: ModuleApi
     _rooms: Rooms
+    _rekeys: Rekeys
 
     def get(self, epoch_id: bytes) -> Epoch | None:
         rows = self._store.run("SELECT * FROM epochs WHERE id = ?", epoch_id)
         return Epoch(*rows[0]) if rows else None
 
-    def draw(self, room_id: str, suite: int, roster: bytes) -> Epoch:
+    def draw(self, room_id: str, suite: int, roster: bytes, rekeys: Sequence[Rekey] = ()) -> Epoch:
         """A new epoch of ours, not yet stored."""
         now, roster_hash = self._context.now(), wire.roster_hash(roster)
-        header = wire.encode(wire.EpochHeader(room_id, self._context.me.digest, now, suite, roster_hash))
+        names = b"".join(rekey.name for rekey in rekeys[: limits.NAMED_REKEYS]) or None
+        header = wire.encode(wire.EpochHeader(room_id, self._context.me.digest, now, suite, roster_hash, names))
         epoch_id, secret = self._context.keyring.create_epoch(header)
         return Epoch(epoch_id, room_id, suite, now, now, True, True, False, header, secret, roster_hash, roster)
 
@@ -55,7 +60,8 @@ class Epochs(Part):
         suite = min((device.suite for device in readers if device.suite), key=strength, default=own_suite)
         if strength(suite) < room.min_strength:
             suite = kems.STRONGEST
-        epoch = self.draw(room.room_id, suite, self._roster_of(readers))._replace(authenticated=room.is_authenticated)
+        epoch = self.draw(room.room_id, suite, self._roster_of(readers), self._rekeys.binding(room))
+        epoch = epoch._replace(authenticated=room.is_authenticated, after_rekey=self._rekeys.latest_id())
         self._insert(epoch)
         return epoch
 
@@ -83,22 +89,11 @@ class Epochs(Part):
         )
         if roster:
             self._set_roster(fields.room_id, roster)
-        # An epoch from before a rekey may reach us after it.
-        self._store.run(
-            """UPDATE epochs SET retired = 1 WHERE id = ? AND started < (
-                   SELECT max(started) FROM rekeys JOIN epochs USING (room_id) WHERE id = epoch AND room_id = ?)""",
-            epoch_id,
-            fields.room_id,
-        )
         return Epoch(*self._store.run("SELECT * FROM epochs WHERE id = ?", epoch_id)[0])
 
-    def is_rekey(self, room_id: str, epoch_id: bytes) -> bool:
-        return bool(self._store.run("SELECT 1 FROM rekeys WHERE room_id = ? AND epoch = ?", room_id, epoch_id))
-
-    def retire_all_but(self, room_id: str, epoch_id: bytes) -> None:
-        """An explicit rekey."""
-        self._store.run("INSERT OR IGNORE INTO rekeys VALUES (?, ?, ?)", room_id, epoch_id, self._context.now())
-        self._store.run("UPDATE epochs SET retired = 1 WHERE room_id = ? AND id != ?", room_id, epoch_id)
+    def retire(self, epoch_id: bytes) -> None:
+        """We still read under it, but never send."""
+        self._store.run("UPDATE epochs SET retired = 1 WHERE id = ?", epoch_id)
 
     def add_holders(self, epoch: Epoch, devices: Iterable[Device], *, has_psk: bool = True) -> None:
         self._store.run_many("REPLACE INTO holders VALUES (?, ?, ?)", ((epoch.id, d.digest, has_psk) for d in devices))
@@ -120,7 +115,7 @@ class Epochs(Part):
         return wire.decode_roster(epoch.roster or b"").union(known)
 
     def lacking_psk(self, epoch: Epoch, devices: Sequence[Device]) -> list[Device]:
-        """Those whom we must wrap for. Another author has done so for its roster."""
+        """The devices that still need this epoch's PSK from us. Another author has wrapped it for its roster."""
         if not devices:
             return []
         served = set(self._store.column("SELECT digest FROM holders WHERE epoch = ? AND has_psk", epoch.id))
@@ -129,15 +124,19 @@ class Epochs(Part):
         return [device for device in devices if device.digest not in served]
 
     def fits(self, epoch: Epoch, room: Room, readers: Sequence[Device]) -> bool:
-        """As far as we know: without the roster, the answer can still turn to no."""
+        """Whether this epoch may seal a session for these devices. True is provisional until we have its roster."""
         weaker = [device for device in readers if 0 < strength(device.suite) < strength(epoch.suite)]
+        digests = {self._context.me.digest, *(device.digest for device in readers)}
+        rekeys = self._rekeys.binding(room)
         return (
             not epoch.retired
             and self._context.elapsed(epoch.started) < limits.EPOCH_LIFETIME
             and strength(epoch.suite) >= room.min_strength
             and epoch.authenticated >= room.is_authenticated
-            and self.holders(epoch) <= {self._context.me.digest, *(device.digest for device in readers)}
+            and self.holders(epoch) <= digests
             and not self.lacking_psk(epoch, weaker)
+            and _follows(epoch, rekeys)
+            and _has_on_roster(epoch, digests.intersection(rekey.digest for rekey in rekeys))
         )
 
     def choose(self, room: Room, readers: Sequence[Device], without_roster: set[bytes]) -> Epoch | None:
@@ -145,11 +144,11 @@ class Epochs(Part):
         # If nobody came or went, we can work the roster out.
         self._set_roster(room.room_id, self._roster_of(readers))
         rows = self._store.run(
-            "SELECT * FROM epochs WHERE room_id = ? AND vouched AND NOT retired ORDER BY started DESC, id LIMIT ?",
-            room.room_id,
-            limits.EPOCH_CANDIDATES,
+            "SELECT * FROM epochs WHERE room_id = ? AND vouched AND NOT retired ORDER BY started DESC, id", room.room_id
         )
-        usable = (epoch for epoch in map(Epoch._make, rows) if epoch.roster or epoch.roster_hash not in without_roster)
+        rekeys = self._rekeys.binding(room)
+        newest = islice((e for e in map(Epoch._make, rows) if _follows(e, rekeys)), limits.EPOCH_CANDIDATES)
+        usable = (epoch for epoch in newest if epoch.roster or epoch.roster_hash not in without_roster)
         return next((epoch for epoch in usable if self.fits(epoch, room, readers)), None)
 
     def fetch_roster(self, epoch: Epoch) -> Flow[None]:
@@ -168,4 +167,15 @@ class Epochs(Part):
         )
 
     def _insert(self, epoch: Epoch) -> None:
-        self._store.run("INSERT OR IGNORE INTO epochs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *epoch)
+        self._store.run("INSERT OR IGNORE INTO epochs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *epoch)
+
+
+def _follows(epoch: Epoch, rekeys: Sequence[Rekey]) -> bool:
+    """Whether the epoch's author knew of each rekey, and so wrapped to none of the keys that it withdrew."""
+    others = [rekey for rekey in rekeys if rekey.id > epoch.after_rekey and rekey.epoch_id != epoch.id]
+    return not others or {rekey.name for rekey in others} <= {*wire.short_ids(wire.decode_header(epoch.header).rekeys)}
+
+
+def _has_on_roster(epoch: Epoch, digests: set[bytes]) -> bool:
+    """Any holder may wrap for a device that is not on the roster, also one who never heard of its rekey."""
+    return not (digests and epoch.roster) or digests <= wire.decode_roster(epoch.roster or b"")

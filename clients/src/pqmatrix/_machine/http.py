@@ -22,6 +22,9 @@ class Request:
     # Whether the driver may send it again after a lost connection or a 429.
     may_repeat: bool = True
 
+    def __str__(self) -> str:
+        return f"{self.method} {self.path.partition('?')[0]}"
+
 
 @dataclass(frozen=True)
 class Response:
@@ -51,6 +54,8 @@ class RequestFailed(Exception):
         self.status = status
         self.errcode = errcode
         self.retry_after_ms = retry_after_ms
+        # Whether the status is that of a request, and not of a check of our own.
+        self.was_sent = False
 
     @classmethod
     def of(cls, request: Request, response: Response) -> "RequestFailed":
@@ -58,8 +63,10 @@ class RequestFailed(Exception):
             body = msgspec.json.decode(response.body, type=_ErrorBody)
         except MALFORMED:
             body = _ErrorBody()
-        message = f"{request.method} {request.path} failed with status {response.status}: {body.error!r}"
-        return cls(message, response.status, body.errcode, body.retry_after_ms)
+        message = f"{request} failed with status {response.status}: {body.error!r}"
+        error = cls(message, response.status, body.errcode, body.retry_after_ms)
+        error.was_sent = True
+        return error
 
 
 def client_path(*parts: str) -> str:
@@ -78,7 +85,7 @@ def call(method: str, path: str, body: object, shape: type[T], *, may_repeat: bo
     try:
         return msgspec.json.decode(response.body, type=shape)
     except MALFORMED as error:
-        raise RequestFailed(f"{method} {path} gave a malformed answer: {error}") from error
+        raise RequestFailed(f"{request} gave a malformed answer: {error}") from error
 
 
 def batches(items: Sequence[T], size: int = limits.BATCH) -> Iterator[Sequence[T]]:

@@ -10,13 +10,12 @@ from . import limits, wire
 from .answering import Answering
 from .asking import Asking
 from .channels import Channels
-from .context import Part, logger
+from .context import Part
 from .delivery import Delivery
 from .device_lists import DeviceLists
-from .devices import Device, Devices, Listing, Trust
-from .epochs import Epochs
-from .outbound import Outbound
+from .devices import Device, Devices, Listing, Pin, Trust
 from .peer_keys import PeerKeys
+from .rekeys import Rekeys
 from .rooms import Rooms
 from .unsealer import Unsealer
 from .wants import Wants
@@ -34,8 +33,7 @@ class Inbox(Part):
     _rooms: Rooms
     _peer_keys: PeerKeys
     _channels: Channels
-    _epochs: Epochs
-    _outbound: Outbound
+    _rekeys: Rekeys
     _unsealer: Unsealer
     _delivery: Delivery
     _wants: Wants
@@ -62,6 +60,8 @@ class Inbox(Part):
             if plaintext is None:
                 self._want_repair(sender, channel_id, device.digest)
             else:
+                if device.listing != Listing.LISTED:
+                    self._device_lists.doubt(sender)
                 self._dispatch(device, plaintext, bool(channel.authenticated))
                 if info.takes_step:
                     self._unpark(sender, channel_id)
@@ -105,15 +105,15 @@ class Inbox(Part):
         with self._context.skipping_bad_input("a pairwise payload", device.user_id):
             match payload := wire.decode_payload(plaintext):
                 case wire.RoomKey():
-                    if not authenticated and (payload.signed or self._rooms.get(payload.room_id).is_authenticated):
-                        raise ValueError("a key for an authenticated room, in a channel without ML-DSA")
-                    self._unsealer.receive_key(device, payload)
                     if payload.rekey is not None:
-                        self._follow_rekey(device, payload.room_id, payload.epoch_id, payload.rekey)
+                        self._follow_rekey(device, payload, payload.rekey)
+                    # Apart, so that the rekey holds even if its key is refused.
+                    with self._context.skipping_bad_input("a room key", device.user_id):
+                        self._receive_key(device, payload, authenticated)
                 case wire.KeyRequest():
                     self._answering.receive(device, payload, authenticated=authenticated)
                 case wire.EpochAnswer():
-                    self._unsealer.receive_grant(payload.epoch_id, payload.grant)
+                    self._unsealer.receive_answer(payload)
                 case wire.SessionAnswer():
                     self._asking.receive_answer(device, payload, authenticated=authenticated)
                 case wire.Refusal():
@@ -121,20 +121,22 @@ class Inbox(Part):
                 case wire.Repair():
                     self._repair(device, payload.channels)
 
-    def _follow_rekey(self, author: Device, room_id: str, epoch_id: bytes, rotating_date: int) -> None:
-        self._peer_keys.demand_rotating_key_from(author, rotating_date)
-        room = self._rooms.get(room_id)
-        is_outsider = room.loaded and not self._rooms.has_reader(room, author.user_id)
-        if is_outsider or author.trust == Trust.BLACKLISTED or self._epochs.is_rekey(room_id, epoch_id):
-            return
-        # Only a rekey that ends a session of ours costs anything, so a backlog of them does not use up the limit.
-        session = self._outbound.live(room_id)
-        if session and session.epoch_id != epoch_id:
-            if not self._context.allow(f"rekey {room_id} {author.user_id}", limits.REKEYS):
-                logger.warning("Ignoring a rekey of %r: %r announces too many", room_id, author.user_id)
-                return
-            self._outbound.end(room_id)
-        self._epochs.retire_all_but(room_id, epoch_id)
+    def _receive_key(self, sender: Device, key: wire.RoomKey, authenticated: bool) -> None:
+        takes_unsigned = self._rooms.get(key.room_id).takes_unsigned_keys
+        if not authenticated and (key.signed or not takes_unsigned):
+            raise ValueError("it is for an authenticated room, and came in a channel without ML-DSA")
+        if not (key.signed or takes_unsigned) and sender.pin == Pin.USURPER:
+            raise ValueError("it is unsigned, and its device took the place of a pinned one")
+        self._unsealer.receive_key(sender, key)
+
+    def _follow_rekey(self, author: Device, key: wire.RoomKey, rotating_date: int) -> None:
+        """Every rekey is followed, since any may be the one that locks a thief out.
+
+        However many arrive, they cost our next message one new epoch, as a member's leaving does.
+        """
+        self._peer_keys.withdraw(author, rotating_date, wire.short_ids(key.withdrawn))
+        if author.trust != Trust.BLACKLISTED:
+            self._rekeys.remember(key.room_id, key.epoch_id, author.user_id, author.digest)
 
     def _repair(self, device: Device, channel_ids: list[bytes]) -> None:
         for channel_id in channel_ids:

@@ -44,6 +44,18 @@ INLINE_ROSTER_DEVICES = 256
 # Concurrent epochs beyond these are not worth a roster request each.
 EPOCH_CANDIDATES = 8
 
+# A rekey binds for as long as an epoch from before it is kept.
+REKEY_LIFETIME = 37 * DAY
+# The rekeys that an epoch's header names, and the withdrawn keys that a rekey lists. Headers stop at 1,024 bytes.
+NAMED_REKEYS = 64
+LISTED_WITHDRAWN_KEYS = 64
+KEPT_WITHDRAWN_KEYS = 256
+
+# Synapse repeats a sync's answer for two minutes. No client makes this many syncs in that time.
+KEPT_SYNC_TOKENS = 2000
+# Synapse's most to-device events in a sync. After so many, more are probably waiting.
+FULL_MAIL_BATCH = 100
+
 # Devices in a request. The first keeps each step short; the second is the module's own limit.
 BATCH = 100
 MODULE_BATCH = 1000
@@ -63,10 +75,12 @@ BACKOFF_MAX = HOUR
 ASK_DELAYS = (0, 15 * SECOND, MINUTE, 5 * MINUTE, 30 * MINUTE, 3 * HOUR, DAY, 3 * DAY)
 ASKS_PER_REQUEST = 50
 
+# Our own explicit rekeys, for each room. Each one costs every member a download.
+REKEYS = Rate(10, HOUR)
+
 # What a peer or the server can make us do, for each device unless noted.
-REKEYS = Rate(10, HOUR)  # and room
 REQUESTS = Rate(60, HOUR)
-ANSWERS = Rate(1000, HOUR)
+ANSWERS = Rate(1000, HOUR)  # for each user; our own verified devices are exempt
 HANDSHAKES = Rate(6, HOUR)
 REPAIRS = Rate(12, HOUR)
 OLM_UNWEDGINGS = Rate(1, HOUR)  # the specification's rate
@@ -86,6 +100,8 @@ CLEAN_UP_PERIOD = HOUR
 
 # Each upload to the vault costs a KEM ciphertext, so keys that come close together share one.
 VAULT_PERIOD = MINUTE
+# How long closing or logging out waits for the last backup.
+LAST_BACKUP_TIMEOUT = 10 * SECOND
 # The module takes parcels of 512 KiB. An entry is about 400 bytes, or 2,600 with its signer.
 KEYS_PER_PARCEL = 500
 PARCEL_METADATA_BYTES = 300_000

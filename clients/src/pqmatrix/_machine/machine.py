@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from .._core import Keyring
-from .._types import MODES, Mode, Obstacle, Protection, RoomStatus, Settings
+from .._types import MODES, Blocker, Mode, Obstacle, Protection, RoomStatus, Settings, VaultError
 from . import limits
 from .absent_readers import AbsentReaders
 from .answering import Answering
@@ -25,21 +25,29 @@ from .epochs import Epochs
 from .http import Flow, RequestFailed
 from .inbox import Inbox
 from .legacy import Legacy
+from .missing_keys import MissingKeys
 from .module_api import ModuleApi
 from .olm import Olm
 from .outbound import Outbound, Session
 from .outbox import Outbox
+from .owed_keys import OwedKeys
 from .peer_keys import PeerKeys
 from .policy import REQUIRED, Floor, PolicyError
 from .prekeys import Prekeys
 from .publisher import Publisher
+from .rekeys import Rekeys
+from .replays import Replays
+from .restore_check import RestoreCheck
 from .room_keys import RoomKeys
+from .room_tracker import RoomTracker
 from .rooms import Rooms
 from .secret_storage import SecretStorage
 from .sender import Sender
 from .signers import Signers
 from .store import Store
 from .sync import SyncReader
+from .sync_filters import SyncFilters
+from .sync_history import SyncHistory
 from .timeline import Timeline
 from .unsealer import Unsealer
 from .vault import Vault
@@ -49,9 +57,9 @@ from .wants import Wants
 class Machine:
     """One device's keys.
 
-    A driver runs one flow at a time, except `fetch_ciphertexts`, which may run beside another. Plain
+    A driver runs one flow at a time, except `before_reading`, which may run beside another. Plain
     methods may be called whenever a flow is waiting for a response. For each sync it calls
-    `sync.apply`, `fetch_ciphertexts`, `timeline.decrypt` for the events, `finish_sync`, and `upkeep`.
+    `sync.apply`, `before_reading`, `timeline.decrypt` for the events, `finish_sync`, and `upkeep`.
     """
 
     def __init__(self, context: Context) -> None:
@@ -61,49 +69,45 @@ class Machine:
         self.devices = devices = Devices(context)
         self.device_lists = lists = DeviceLists(context, devices)
         self.rooms = rooms = Rooms(context, lists)
+        self.outbound = outbound = Outbound(context)
+        history, self._filters = SyncHistory(context), SyncFilters(context)
+        self.tracker = tracker = RoomTracker(context, rooms, lists, outbound, history, RestoreCheck(context, outbound))
         self.prekeys = prekeys = Prekeys(context)
         self.publisher = Publisher(context, prekeys, module)
         self.cross_signing = CrossSigning(context, self.publisher.stock, SecretStorage(context))
-        self.outbound = outbound = Outbound(context)
         self.outbox = outbox = Outbox(context, outbound)
         signers = Signers(context, devices)
         peer_keys = PeerKeys(context, module, signers)
         self.channels = channels = Channels(context, devices, prekeys, self.publisher, peer_keys, outbox, signers)
         self.olm = olm = Olm(context, outbox)
         self.wants = wants = Wants(context)
-        self.room_keys = keys = RoomKeys(context, rooms, wants, devices, signers)
+        replays, rekeys = Replays(context), Rekeys(context)
+        self.room_keys = keys = RoomKeys(context, rooms, wants, devices, lists, signers, replays)
         self.vault = Vault(context, module, keys, signers)
-        self.timeline = Timeline(context, devices, rooms, keys, wants)
-        self.epochs = epochs = Epochs(context, module, rooms)
+        self._missing = MissingKeys(context, devices, rooms, wants)
+        self.timeline = Timeline(context, devices, rooms, keys, replays, self._missing)
+        self.epochs = epochs = Epochs(context, module, rooms, rekeys)
         self._unsealer = unsealer = Unsealer(context, devices, prekeys, module, epochs, keys, wants)
         self._delivery = delivery = Delivery(
-            context, devices, rooms, module, prekeys, peer_keys, channels, olm, epochs, outbound, keys
+            context, devices, rooms, module, prekeys, peer_keys, channels, olm, epochs, rekeys, outbound, keys
         )
-        self._absent = AbsentReaders(context, devices, lists)
+        self._absent = AbsentReaders(context, devices, lists, rooms)
+        self._owed = OwedKeys(context, devices, rooms, outbound, outbox, rekeys)
         self.sender = Sender(
-            context, devices, lists, rooms, peer_keys, epochs, outbound, keys, delivery, outbox, self._absent, signers
+            *(context, devices, lists, rooms, tracker, prekeys, peer_keys, epochs, rekeys, outbound, keys),
+            *(delivery, outbox, self._absent, signers),
         )
         self._asking = asking = Asking(
             context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys, rooms, signers
         )
         self.answering = answering = Answering(context, devices, lists, rooms, channels, olm, epochs, outbound, keys)
         inbox = Inbox(
-            context,
-            devices,
-            lists,
-            rooms,
-            peer_keys,
-            channels,
-            epochs,
-            outbound,
-            unsealer,
-            delivery,
-            wants,
-            asking,
-            answering,
+            context, devices, lists, rooms, peer_keys, channels, rekeys, unsealer, delivery, wants, asking, answering
         )
-        classical = ClassicalInbox(context, devices, olm, outbound, keys, wants, asking, answering)
-        self.sync = SyncReader(context, lists, rooms, self.publisher.stock, outbound, self.timeline, inbox, classical)
+        classical = ClassicalInbox(context, devices, lists, rooms, olm, outbound, keys, wants, asking, answering)
+        self.sync = SyncReader(
+            context, history, self._filters, tracker, self.publisher.stock, self.timeline, inbox, classical
+        )
         self._cleaned_up: int | None = None
 
     @classmethod
@@ -153,8 +157,9 @@ class Machine:
                     self.devices.remember(identity).id,
                 ),
             )
+        owners = {device.identity.curve25519: device.identity.ed25519 for device in reversed(legacy.devices)}
         for curve25519, pickle in legacy.olm_sessions:
-            self.olm.save(curve25519, *self.context.keyring.olm_import(pickle))
+            self.olm.save(curve25519, owners.get(curve25519), *self.context.keyring.olm_import(pickle))
         for entry in legacy.room_keys:
             self.room_keys.import_entry(entry, second_hand=bool(entry["forwarding_curve25519_key_chain"]))
         for room_id in legacy.encrypted_rooms:
@@ -165,6 +170,16 @@ class Machine:
         """Call once the application has seen the sync's events. A restart resumes from here."""
         with self.store.transaction(durable=False):
             self.store.set(sync_token=token, handled_events=None)
+            if not self.sync.has_backlog:
+                self.rooms.count_sync()
+
+    def before_reading(self) -> Flow[None]:
+        """Fetch what the sync's events need and the sync itself lacks: policies, PSKs and device lists."""
+        yield from self._filters.look_up()
+        if self.sync.had_news and self.tracker.may_lack_policies:
+            yield from self._try("look-up of policies", self.tracker.fetch_policies())
+        yield from self.fetch_ciphertexts()
+        yield from self._try("look-up of senders", self.room_keys.decide_labels())
 
     def fetch_ciphertexts(self) -> Flow[None]:
         if self._unsealer.is_mailbox_due:
@@ -176,6 +191,7 @@ class Machine:
             yield from self._try("publishing", self.publisher.publish())
         yield from self.fetch_ciphertexts()
         yield from self._try("answering", self.answering.answer())
+        self._missing.ask_newly_verified_devices()
         yield from self._try("asking", self._asking.ask())
         yield from self._try("device query", self._absent.look_for())
         yield from self._try("delivery", self._delivery.deliver_all())
@@ -189,7 +205,7 @@ class Machine:
 
     def share(self, room_id: str, *, ignore_unverified: bool, rekey: bool = False) -> Flow[Session]:
         """Make sure that the room's readers have the key of the next message."""
-        yield from self.rooms.needs_encryption(room_id)
+        yield from self.tracker.needs_encryption(room_id)
         self.rooms.check_encrypted(room_id)
         yield from self.publish_identity()
         return (yield from self.sender.prepare(room_id, ignore_unverified=ignore_unverified, rekey=rekey))
@@ -205,11 +221,10 @@ class Machine:
         self, room_id: str, event_type: str, content: dict[str, Any], *, ignore_unverified: bool
     ) -> Flow[tuple[str, dict[str, Any]]]:
         """The type and content to send. They are unchanged only if the room is known to be unencrypted."""
-        if not (yield from self.rooms.needs_encryption(room_id)):
+        if not (yield from self.tracker.needs_encryption(room_id)):
             return event_type, content
         # As in other clients: all that a reaction says is in its relation, which the server must see.
-        room = self.rooms.get(room_id)
-        if event_type == "m.reaction" and room.loaded and room.mode < REQUIRED:
+        if event_type == "m.reaction" and (yield from self.tracker.bring_up_to_date(room_id)).mode < REQUIRED:
             return event_type, content
         session = yield from self.share(room_id, ignore_unverified=ignore_unverified)
         return "m.room.encrypted", self.sender.encrypt(session, event_type, content)
@@ -227,12 +242,15 @@ class Machine:
 
     def status(self, room_id: str) -> Flow[RoomStatus]:
         with suppress(PolicyError):
-            yield from self.rooms.needs_encryption(room_id)
+            yield from self.tracker.needs_encryption(room_id)
         if not self.rooms.get(room_id).encrypted:
             return RoomStatus(Protection.NONE, None, None, ())
         blockers = yield from self.sender.blockers(room_id)
         room = self.rooms.get(room_id)
         has_classical_reader = room.mode < REQUIRED and any(b.obstacle is Obstacle.CLASSICAL for b in blockers)
+        # A device that lacks its attestation is owed the key for that very reason.
+        explained = {(b.user_id, b.device_id) for b in blockers if b.obstacle is not Obstacle.CLASSICAL}
+        blockers += [owed for owed in self._owed.blockers(room_id) if (owed.user_id, owed.device_id) not in explained]
         started = self.store.value("SELECT max(started) FROM epochs WHERE room_id = ? AND vouched", room_id)
         return RoomStatus(
             Protection.CLASSICAL if has_classical_reader else Protection.POST_QUANTUM,
@@ -240,6 +258,27 @@ class Machine:
             datetime.fromtimestamp(started / 1000, UTC) if started else None,
             tuple(blockers),
         )
+
+    def deliver_owed_keys(self) -> Flow[list[Blocker]]:
+        """Try once more, whatever the back-offs say. Returns who is still owed a key, in any room."""
+        self.context.stop_backing_off("reach ")
+        self.device_lists.mark_stale(self._absent.users())
+        for flow in (self._absent.look_for(), self._delivery.deliver_all(), self.outbox.flush()):
+            with suppress(RequestFailed):
+                yield from flow
+        return self._owed.blockers()
+
+    def rotate_keys(self) -> Flow[None]:
+        """Replace every prekey that a thief may hold, those of our unanswered requests too."""
+        with self.store.transaction():
+            self.wants.ask_afresh()
+            self.prekeys.delete_unawaited()
+        yield from self.publisher.replace_keys()
+
+    def mark_compared(self, device: Device) -> None:
+        with self.store.transaction():
+            self.devices.mark_compared(device)
+            self.room_keys.note_compared(device.id)
 
     def open_sessions(self, devices: list[Device]) -> Flow[None]:
         yield from self.channels.open_missing(
@@ -250,7 +289,8 @@ class Machine:
     def request_key(self, room_id: str, event: dict[str, Any]) -> Flow[None]:
         self.timeline.request_key(room_id, event)
         yield from self._asking.ask()
-        yield from self.outbox.flush()
+        if refusal := (yield from self.outbox.flush()):
+            raise refusal
 
     def _clean_up(self) -> Flow[None]:
         self.prekeys.retire_expired()
@@ -260,6 +300,7 @@ class Machine:
             if self.sync.is_drained:
                 self.prekeys.delete_outlived_secrets()
         clean_up(self.context)
+        self.prekeys.delete_unawaited()
         self._cleaned_up = self.context.now()
 
     def _try(self, name: str, flow: Flow[object]) -> Flow[None]:
@@ -267,7 +308,7 @@ class Machine:
             return
         try:
             yield from flow
-        except RequestFailed as error:
+        except (RequestFailed, VaultError) as error:
             logger.warning("%s will be tried again: %s", name.capitalize(), error)
             self.context.record_attempt(name, failed=True)
         else:

@@ -1,6 +1,6 @@
 """Our own Megolm sessions, and the record of who may read each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._core import StoredKey
@@ -43,6 +43,12 @@ class Outbound(Part):
     def end_all(self) -> None:
         self._store.run("UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL")
 
+    def end_through(self, last_id: int, room_id: str | None) -> None:
+        self._store.run(
+            "UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL AND id <= ? AND room_id = coalesce(?, room_id)",
+            *(last_id, room_id),
+        )
+
     def end_those_shared_with(self, device: Device) -> None:
         self._store.run(
             """UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL
@@ -61,6 +67,19 @@ class Outbound(Part):
 
     def served(self, session: Session) -> list[int]:
         return self._store.column("SELECT device FROM shares WHERE session = ? AND NOT owed", session.id)
+
+    def note_sent(self, session: int) -> None:
+        """The server has taken every request with this session's key, so the copies for Olm can go."""
+        self._store.run("UPDATE shares SET secret = NULL WHERE session = ? AND NOT owed AND secret NOT NULL", session)
+
+    def owe_again(self, session: int, addresses: Iterable[tuple[str, str]]) -> None:
+        """The request that held these devices' key was never taken. It matters only if the key opens a message."""
+        self._store.run_many(
+            """UPDATE shares SET owed = 1
+               WHERE session = ?1 AND first_index < (SELECT next_index FROM outbound WHERE id = ?1)
+               AND device IN (SELECT id FROM devices WHERE user_id = ?2 AND device_id = ?3)""",
+            ((session, *address) for address in addresses),
+        )
 
     def first_index_for(self, session: Session, device: Device) -> int | None:
         index: int | None = self._store.value(

@@ -31,14 +31,25 @@ class PeerKeys(Part):
     _module: ModuleApi
     _signers: Signers
 
-    def demand_rotating_key_from(self, device: Device, date: int) -> None:
-        """The device says that it has a key of this date, so an older one may be in a thief's hands."""
+    def withdraw(self, device: Device, date: int, key_ids: list[bytes]) -> None:
+        """The device has rekeyed, with a rotating key of this date. Earlier ones may be in a thief's hands.
+
+        The ids shut keys out whatever either clock said. The date covers a release that lists none.
+        """
         self._store.run(
             """INSERT INTO rotating_keys (device, created) VALUES (?, ?) ON CONFLICT DO UPDATE
                SET created = excluded.created, key_id = NULL, prekey = NULL WHERE created < excluded.created""",
             device.id,
             min(date, self._context.now()) - 1,
         )
+        listed = [key_id for key_id in key_ids[: limits.LISTED_WITHDRAWN_KEYS] if len(key_id) == wire.SHORT_ID_LENGTH]
+        withdrawn = list(dict.fromkeys(listed + self._withdrawn(device)))[: limits.KEPT_WITHDRAWN_KEYS]
+        self._store.run("REPLACE INTO withdrawn_keys VALUES (?, ?)", device.id, b"".join(withdrawn))
+        if self._store.value("SELECT key_id FROM rotating_keys WHERE device = ?", device.id) in withdrawn:
+            self._store.run("UPDATE rotating_keys SET key_id = NULL, prekey = NULL WHERE device = ?", device.id)
+
+    def _withdrawn(self, device: Device) -> list[bytes]:
+        return wire.short_ids(self._store.value("SELECT key_ids FROM withdrawn_keys WHERE device = ?", device.id))
 
     def refresh_rotating(self, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
         """Ask for the current rotating keys, except of the devices in `refreshed`, which grows."""
@@ -102,7 +113,7 @@ class PeerKeys(Part):
         return _verify(devices, (yield from claim_binary(devices, algorithm)))
 
     def _accept_rotating(self, keys: list[tuple[Device, PrekeyInfo]], *, via_module: bool) -> set[int]:
-        """Keep each key unless we know a later one, and return the devices whose key is now that."""
+        """Keep each key unless it is withdrawn or we know a later one. Returns the devices whose key is now that."""
         accepted = set()
         with self._store.transaction(durable=False):
             for device, key in keys:
@@ -110,8 +121,10 @@ class PeerKeys(Part):
                 date, known_id = known[0] if known else (-1, None)
                 if key.kind != KeyKind.ROTATING or (key.created <= date and key.id != known_id):
                     continue
+                if key.id != known_id and key.id in self._withdrawn(device):
+                    continue
                 # A date in the future would shut out every key made after the owner mends its clock.
-                date = min(key.created, self._context.now())
+                date = max(date, min(key.created, self._context.now()))
                 self._store.run(
                     "REPLACE INTO rotating_keys VALUES (?, ?, ?, ?, ?)",
                     device.id,

@@ -1,5 +1,6 @@
 """The secrets of our own post-quantum prekeys, from creation to deletion."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._types import SUITES
@@ -27,13 +28,17 @@ class Prekeys:
         self._store = context.store
         self._suite = SUITES[context.settings.kem]
 
+    def get(self, key_id: bytes) -> OwnPrekey | None:
+        rows = self._store.run("SELECT id, kind, serial, suite, secret FROM prekeys WHERE id = ?", key_id)
+        return OwnPrekey(*rows[0]) if rows else None
+
     def find(self, key_id: bytes) -> OwnPrekey | None:
         """An unknown id means that the server hands out keys which this store has lost, as after a restore."""
-        rows = self._store.run("SELECT id, kind, serial, suite, secret FROM prekeys WHERE id = ?", key_id)
-        if not rows and self._context.allow("replace prekeys", limits.KEY_REPLACEMENTS):
+        prekey = self.get(key_id)
+        if not prekey and self._context.allow("replace prekeys", limits.KEY_REPLACEMENTS):
             logger.warning("A peer used a prekey that this store does not hold; replacing the published ones")
             self.replace_all()
-        return OwnPrekey(*rows[0]) if rows else None
+        return prekey
 
     def consume(self, key_id: bytes) -> None:
         self._store.run("DELETE FROM prekeys WHERE id = ?", key_id)
@@ -43,10 +48,24 @@ class Prekeys:
         """Saved before they are published, and offered once: a second upload could revive a claimed key."""
         return self._create(KeyKind.ONE_TIME, self._suite, count, self._context.now(), serial=serial)
 
-    def create_for_request(self) -> bytes:
+    def create_for_request(self, wants: Iterable[int] = (), device: int | None = None) -> bytes:
+        """A key for that device's answers to these wants."""
         now = self._context.now()
         suite = kems.for_requests(self._suite)
-        return self._create(KeyKind.REQUEST, suite, 1, now, retired=now + limits.PENDING_LIFETIME)[0].encoded
+        [key] = self._create(KeyKind.REQUEST, suite, 1, now, retired=now + limits.PENDING_LIFETIME)
+        # A want can have been met since the request was planned.
+        self._store.run_many(
+            "INSERT INTO awaited SELECT id, ?, ? FROM wants WHERE id = ?", ((key.id, device, want) for want in wants)
+        )
+        return key.encoded
+
+    def delete_unawaited(self) -> None:
+        """A request's secret opens the recorded answer, so it goes as soon as no answer is needed."""
+        with self._store.transaction():
+            self._store.run(
+                "DELETE FROM prekeys WHERE kind = ? AND id NOT IN (SELECT prekey FROM awaited)", KeyKind.REQUEST
+            )
+            self._store.scrub_after_commit()
 
     @property
     def rotating(self) -> Published:
@@ -59,7 +78,23 @@ class Prekeys:
     @property
     def is_rotation_due(self) -> bool:
         has_other_suite = self._store.get("suite") != self._suite
-        return has_other_suite or self._context.elapsed(self.rotating_date) >= limits.ROTATING_KEY_PERIOD
+        age = self._context.elapsed(self._store.get("rotated_at", self.rotating_date))
+        return has_other_suite or age >= limits.ROTATING_KEY_PERIOD
+
+    @property
+    def withdrawn(self) -> list[bytes]:
+        """The rotating keys that had been replaced when we last rekeyed a room."""
+        return wire.short_ids(self._store.get("withdrawn_rotating_ids"))
+
+    def withdraw_former(self) -> None:
+        self._store.set(withdrawn_rotating_ids=b"".join(self._former_rotating()))
+
+    def _former_rotating(self) -> list[bytes]:
+        """Newest first. A thief may hold one whose secret we have long deleted."""
+        held = self._store.column("SELECT id FROM prekeys WHERE kind = ? ORDER BY rowid DESC", KeyKind.ROTATING)
+        known = dict.fromkeys(held + wire.short_ids(self._store.get("former_rotating_ids")))
+        known.pop(self.rotating.id, None)
+        return list(known)[: limits.LISTED_WITHDRAWN_KEYS]
 
     def rotate_if_due(self) -> None:
         if self._store.get("suite") != self._suite and self.rotating_date:
@@ -74,12 +109,13 @@ class Prekeys:
             self._store.set(withdraw_stock=True, withdraw_module=True)
 
     def _rotate(self) -> None:
-        now, last = self._context.now(), self.rotating_date
-        # Peers take only a later date, unless ours was in the future.
-        date = max(now, last + 1) if last <= now + limits.CLOCK_SKEW else now
+        now = self._context.now()
+        # Peers take only a later date, so ours never goes back, whatever the clock does.
+        date = max(now, self.rotating_date + 1)
         with self._store.transaction():
             [key] = self._create(KeyKind.ROTATING, self._suite, 1, date)
             self._store.set(rotating_id=key.id, rotating_key=key.encoded, rotating_date=date, suite=self._suite)
+            self._store.set(rotated_at=now, former_rotating_ids=b"".join(self._former_rotating()))
 
     def offered(self, *, via_module: bool) -> list[tuple[int, int | None]]:
         """The date and serial of each one-time key that a route may still hold."""

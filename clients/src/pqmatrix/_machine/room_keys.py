@@ -1,33 +1,28 @@
-"""Megolm keys that we can read with. Each is bound to a room and a sender, and has a label that never rises."""
+"""Megolm keys that we can read with, each with a label that never rises.
 
+A session id is public, so anyone can claim to have its key. Each claim has its own row, and none displaces
+another. The events show which one is real.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-import msgspec
-from unpaddedbase64 import decode_base64, encode_base64
 
 from .._core import StoredKey
 from .._types import strength
 from . import wire
 from .context import Part, logger
+from .device_lists import DeviceLists
 from .devices import Devices, Pin
+from .http import Flow
+from .key_export import ExportedKey
+from .labels import Label, Scope, is_credible
+from .replays import Replays
 from .rooms import Rooms
 from .signers import Signers
 from .wants import Wants
 from .wire import Origin, Subject
-
-_EXPORT_MARKER = "org.pqmatrix.post_quantum"
-_EXPORT_SIGNER = "org.pqmatrix.signer"
-
-
-class Label(NamedTuple):
-    # The weakest KEM that protects the key anywhere; 0 if it is, or may be, classical.
-    suite: int = 0
-    # Whether anyone holds it to be post-quantum. If so, it never leaves by a classical path.
-    confined: bool = False
-    # The device that signs the session's events with ML-DSA, if they are signed.
-    signer: int | None = None
 
 
 class RoomKey(NamedTuple):
@@ -43,10 +38,14 @@ class RoomKey(NamedTuple):
     signer: int | None
     second_hand: bool
     secret: bytes
+    scope: int
 
     @property
     def origin(self) -> Origin:
         return Origin(self.sender, self.curve25519, self.ed25519)
+
+
+_SAVE = f"REPLACE INTO room_keys ({', '.join(RoomKey._fields)}) VALUES ({', '.join('?' * len(RoomKey._fields))})"
 
 
 @dataclass
@@ -54,86 +53,152 @@ class RoomKeys(Part):
     _rooms: Rooms
     _wants: Wants
     _devices: Devices
+    _device_lists: DeviceLists
     _signers: Signers
+    _replays: Replays
+
+    def where(self, condition: str, *parameters: object) -> list[RoomKey]:
+        return [RoomKey(*row) for row in self._store.run(f"SELECT * FROM room_keys WHERE {condition}", *parameters)]
 
     def by_session(self, session_id: str) -> list[RoomKey]:
-        """Every claim to the session. Another member's claim to it cannot displace its owner's."""
-        return [RoomKey(*row) for row in self._store.run("SELECT * FROM room_keys WHERE session_id = ?", session_id)]
+        return self.where("session_id = ?", session_id)
 
-    def find(self, room_id: str, session_id: str, sender: str) -> RoomKey | None:
-        keys = [key for key in self.by_session(session_id) if key.room_id == room_id and key.sender in (sender, "")]
-        return max(keys, key=lambda key: key.sender, default=None)
+    def claims(self, room_id: str, session_id: str) -> list[RoomKey]:
+        return self.where("session_id = ? AND room_id = ?", session_id, room_id)
+
+    def own(self, room_id: str, session_id: str) -> RoomKey | None:
+        """The key of a session that this store made."""
+        return next(filter(self._is_own, self.claims(room_id, session_id)), None)
+
+    def best(self, claims: list[RoomKey]) -> RoomKey:
+        """The claim to pass on: our own, else one that has opened an event, else the first that we learned."""
+        key = min(claims, key=lambda k: (not self._is_own(k), not self._replays.has_opened_any(k.id), k.id))
+        rivals = [claim for claim in claims if claim.confined and not key.confined]
+        return self.decided(key)._replace(confined=key.confined or bool(self._connected(rivals, key.secret)))
 
     def add(self, room_id: str, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool = False) -> bool:
         """Returns whether we can now read more."""
         if strength(label.suite) < self._rooms.get(room_id).min_strength:
             label = label._replace(suite=0)
-        known = next(
-            (k for k in self.by_session(key.session_id) if k.room_id == room_id and _same_claim(k, origin)), None
-        )
-        if known is None:
-            row_id = self._store.value(
-                "INSERT INTO room_keys VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-                *(
-                    key.session_id,
-                    room_id,
-                    origin.user_id,
-                    origin.curve25519,
-                    origin.ed25519,
-                    key.index,
-                    *label,
-                    second_hand,
-                    key.blob,
-                ),
-            )
-            self._queue_for_vault(row_id)
-        elif not self._merge(known, origin, key, label, second_hand=second_hand):
+        claims = self.claims(room_id, key.session_id)
+        if any(map(self._is_own, claims)) and origin != self._context.origin:
+            return False  # We know best what became of our own session.
+        connected = self._connected(claims, key.blob)
+        label = self._level(connected, origin, label)
+        same = [claim for claim in claims if self._is_same_claim(claim, origin, label)]
+        if known := next((claim for claim in same if claim in connected), None):
+            if not self._merge(known, origin, key, label, second_hand=second_hand):
+                return False
+        elif not second_hand and not all(claim.second_hand for claim in same):
+            logger.warning("Ignoring a device's second, different key for session %s", key.session_id)
             return False
+        else:
+            row = (key.session_id, room_id, origin.user_id, origin.curve25519, origin.ed25519, key.index, *label[:3])
+            self._queue_for_vault(
+                self._store.value(f"{_SAVE} RETURNING id", None, *row, second_hand, key.blob, label.scope)
+            )
         self._store.run("UPDATE waiting SET ready = 1 WHERE session_id = ? AND room_id = ?", key.session_id, room_id)
         wants = self._wants.find(Subject.SESSION, room_id, key.session_id)
         self._wants.remove([want for want in wants if origin.user_id in (want.user_id, "")])
         return True
 
+    def note_classical_copy(self, room_id: str, key: StoredKey) -> None:
+        """This ratchet has come by classical Olm, so a recorder has it, whoever sent it."""
+        for claim in self._connected(self.claims(room_id, key.session_id), key.blob):
+            self.lower(claim, 0)
+
+    def lower(self, key: RoomKey, suite: int) -> None:
+        stored = self._store.value("SELECT suite FROM room_keys WHERE id = ?", key.id)
+        if strength(suite) < strength(stored):
+            self._store.run("UPDATE room_keys SET suite = ? WHERE id = ?", suite, key.id)
+            self._queue_for_vault(key.id)
+
+    def decide_labels(self) -> Flow[None]:
+        """Look up the senders of keys whose labels rest on their word alone, and decide those labels."""
+        undecided = f"scope = {Scope.UNDECIDED}"
+        if senders := {key.sender for key in self.where(undecided)}:
+            yield from self._device_lists.refresh(senders)
+            with self._store.transaction(durable=False):
+                for key in self.where(undecided):
+                    if key.sender in senders:
+                        self.decided(key)
+
+    def decided(self, key: RoomKey) -> RoomKey:
+        """A label is decided once, at the latest when it is first used, so that it cannot rise afterwards."""
+        if key.scope != Scope.UNDECIDED:
+            return key
+        devices = self._devices.where("user_id = ?", key.sender)
+        credible = is_credible(key.ed25519, devices, is_list_current=self._device_lists.is_current(key.sender))
+        key = key._replace(scope=Scope.ALL_EVENTS, suite=key.suite if credible else 0)
+        self._store.run("UPDATE room_keys SET scope = ?, suite = ? WHERE id = ?", key.scope, key.suite, key.id)
+        return key
+
+    def signer_of(self, key: RoomKey) -> wire.Signer | None:
+        """The signer that we stand behind.
+
+        A second-hand key came from our own vault, export or verified device, which stood behind its signer.
+        That may be a device's identity from before it lost its store.
+        """
+        if key.signer is None or (self._is_usurper(key.signer) and not key.second_hand):
+            return None
+        return self._signers.get(key.signer)
+
+    def note_compared(self, signer: int) -> None:
+        """We now stand behind this signer, so its events can be read and the vault should name it."""
+        for key in self.where("signer = ?", signer):
+            self._store.run("UPDATE waiting SET ready = 1 WHERE session_id = ?", key.session_id)
+            self._queue_for_vault(key.id)
+
+    def _is_own(self, key: RoomKey) -> bool:
+        return key.origin == self._context.origin and not key.second_hand
+
+    def _is_usurper(self, signer: int | None) -> bool:
+        return bool(signer and self._devices.get(signer).pin == Pin.USURPER)
+
+    def _connected(self, claims: list[RoomKey], secret: bytes) -> list[RoomKey]:
+        """The claims that lie on the same ratchet. Only those say anything about it."""
+        return [claim for claim in claims if self._context.keyring.keys_are_connected(claim.secret, secret)]
+
+    def _level(self, connected: list[RoomKey], origin: Origin, label: Label) -> Label:
+        """Bring the copies of one sender's key down to the lowest label among them, and return that."""
+        # A copy from a file says nothing of how the key travelled, so it lowers no other.
+        if not origin.user_id:
+            return label
+        copies = [claim for claim in connected if claim.sender in (origin.user_id, "")]
+        for claim in copies:
+            self.lower(claim, label.suite)
+        return label._replace(suite=min([label.suite, *(claim.suite for claim in copies)], key=strength))
+
+    def _is_same_claim(self, known: RoomKey, origin: Origin, label: Label) -> bool:
+        """Only the Ed25519 key is ever proved: a handshake can name anyone's Curve25519 key."""
+        is_same_user = known.sender == origin.user_id or not (known.sender and origin.user_id)
+        is_same_signer = label.signer in (None, known.signer) or (
+            known.signer is None and not self._is_usurper(label.signer)
+        )
+        is_same_device = (known.curve25519, known.ed25519) == (origin.curve25519, origin.ed25519)
+        return is_same_user and is_same_device and is_same_signer
+
     def _merge(self, known: RoomKey, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool) -> bool:
-        is_same = _same_device(known, origin) and self._context.keyring.keys_are_connected(known.secret, key.blob)
-        is_first_word = known.second_hand and not second_hand
-        if not (is_same or is_first_word):
-            logger.warning("Ignoring a second, different key for session %s", key.session_id)
-            return False
-        is_better = key.index < known.first_index or not is_same
-        # A copy from a file says nothing of how the key travelled. Any other copy can only lower the label.
-        suite = min(known.suite, label.suite, key=strength) if origin.user_id else known.suite
-        owner = origin if is_first_word else known.origin
-        signer = label.signer if known.signer is None else known.signer
-        if is_first_word and known.signer not in (None, label.signer):
-            logger.warning("Ignoring a key for session %s that names another signer", key.session_id)
-            return False
+        [known] = self.where("id = ?", known.id)  # Its label may just have been lowered.
+        is_better = key.index < known.first_index
         merged = known._replace(
-            sender=owner.user_id,
-            curve25519=owner.curve25519,
-            ed25519=owner.ed25519,
-            first_index=key.index if is_better else known.first_index,
-            suite=suite,
+            sender=known.sender if second_hand else known.sender or origin.user_id,
+            first_index=min(key.index, known.first_index),
             confined=known.confined or label.confined,
-            signer=signer,
+            signer=label.signer if known.signer is None else known.signer,
             second_hand=known.second_hand and second_hand,
             secret=key.blob if is_better else known.secret,
+            scope=label.scope if label.scope == Scope.DECLARING_EVENTS else known.scope,
         )
         if merged != known:
-            self._store.run("REPLACE INTO room_keys VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *merged)
+            self._store.run(_SAVE, *merged)
             self._queue_for_vault(known.id)
-        return is_better or signer != known.signer
+        return is_better or merged.signer != known.signer
 
     def _queue_for_vault(self, row_id: int) -> None:
         self._store.run(
             "REPLACE INTO vault_queue SELECT NULL, ? FROM state WHERE name = 'vault_id' AND value NOT NULL", row_id
         )
-
-    def signer_of(self, key: RoomKey) -> wire.Signer | None:
-        """The signer that we stand behind."""
-        if key.signer is None or (key.signer and self._devices.get(key.signer).pin == Pin.USURPER):
-            return None
-        return self._signers.get(key.signer)
 
     def announce(self, event_type: str, room_id: str, session_id: str, sender: Origin) -> None:
         content = {"algorithm": wire.MEGOLM, "room_id": room_id, "session_id": session_id}
@@ -142,48 +207,25 @@ class RoomKeys(Part):
         )
 
     def export(self) -> Iterator[dict[str, Any]]:
-        """In the specification's format. This is the one place where keys leave the core."""
-        for row in self._store.run("SELECT * FROM room_keys"):
-            key = RoomKey(*row)
-            signer = self.signer_of(key)
-            yield {
-                "algorithm": wire.MEGOLM,
-                "room_id": key.room_id,
-                "session_id": key.session_id,
-                "sender_key": key.curve25519,
-                "sender_claimed_keys": {"ed25519": key.ed25519},
-                "forwarding_curve25519_key_chain": [],
-                "session_key": self._context.keyring.export_key(key.secret),
-                **({_EXPORT_MARKER: True} if key.confined else {}),
-                **({_EXPORT_SIGNER: encode_base64(wire.encode(signer))} if signer else {}),
-            }
+        """This is the one place where keys leave the core."""
+        sessions: defaultdict[tuple[str, str], list[RoomKey]] = defaultdict(list)
+        for key in self.where("TRUE"):
+            sessions[key.room_id, key.session_id].append(key)
+        for claims in sessions.values():
+            # Other clients keep one key for a session, so rival claims go only while we cannot tell them apart.
+            best = self.best(claims)
+            for key in [best] if len(claims) == 1 or self._replays.has_opened_any(best.id) else claims:
+                exported = self._context.keyring.export_key(key.secret)
+                entry = ExportedKey(key.room_id, key.origin, exported, bool(key.confined), self.signer_of(key))
+                yield entry.to_json(key.session_id)
 
-    def import_entry(self, entry: Any, *, second_hand: bool = True) -> bool:
+    def import_entry(self, raw: Any, *, second_hand: bool = True) -> bool:
         """Returns whether the entry was usable. Its label is classical: a file cannot prove more."""
-        match entry:
-            case {"algorithm": wire.MEGOLM, "room_id": room_id, "sender_key": curve25519, "session_key": str(exported)}:
-                claimed = entry.get("sender_claimed_keys")
-                ed25519 = claimed.get("ed25519", "") if isinstance(claimed, dict) else ""
-                try:
-                    key = self._context.keyring.import_key(exported)
-                    origin = wire.parse(["", curve25519, ed25519], Origin)
-                    signer = self._signers.adopt(_read_signer(entry.get(_EXPORT_SIGNER)), origin)
-                except wire.MALFORMED:
-                    return False
-                if wire.is_name(room_id):
-                    self.add(room_id, origin, key, Label(0, _EXPORT_MARKER in entry, signer), second_hand=second_hand)
-                    return True
-        return False
-
-
-def _read_signer(field: object) -> wire.Signer | None:
-    return msgspec.msgpack.decode(decode_base64(field), type=wire.Signer) if isinstance(field, str) else None
-
-
-def _same_claim(known: RoomKey, origin: Origin) -> bool:
-    return known.sender == origin.user_id if known.sender and origin.user_id else _same_device(known, origin)
-
-
-def _same_device(known: RoomKey, origin: Origin) -> bool:
-    """Only the Ed25519 key is ever proved: a handshake can name anyone's Curve25519 key."""
-    return (known.curve25519, known.ed25519) == (origin.curve25519, origin.ed25519)
+        try:
+            entry = ExportedKey.from_json(raw)
+            key = self._context.keyring.import_key(entry.session_key)
+            label = Label(0, entry.confined, self._signers.adopt(entry.signer, entry.origin))
+        except wire.MALFORMED:
+            return False
+        self.add(entry.room_id, entry.origin, key, label, second_hand=second_hand)
+        return True

@@ -1,6 +1,5 @@
 """Decides which Megolm session a message may use, and who is owed its key."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +13,18 @@ from .context import Part
 from .delivery import Delivery
 from .device_lists import DeviceLists
 from .devices import Devices, Trust
+from .encrypted_event import encode_plaintext, public_part
 from .epochs import Epoch, Epochs
 from .http import Flow, RequestFailed
+from .labels import Label, Scope
 from .outbound import Outbound, Session
 from .outbox import Outbox
 from .peer_keys import PeerKeys
 from .policy import PolicyError
-from .room_keys import Label, RoomKeys
+from .prekeys import Prekeys
+from .rekeys import Rekeys
+from .room_keys import RoomKeys
+from .room_tracker import RoomTracker
 from .rooms import Room, Rooms
 from .signers import OURSELVES, Signers
 
@@ -32,8 +36,11 @@ class Sender(Part):
     _devices: Devices
     _device_lists: DeviceLists
     _rooms: Rooms
+    _tracker: RoomTracker
+    _prekeys: Prekeys
     _peer_keys: PeerKeys
     _epochs: Epochs
+    _rekeys: Rekeys
     _outbound: Outbound
     _room_keys: RoomKeys
     _delivery: Delivery
@@ -50,15 +57,17 @@ class Sender(Part):
         refreshed: set[int] = set()
         without_roster: set[bytes] = set()
         self._end_if_worn_out(self._rooms.get(room_id))
-        is_delivered = False
+        is_delivered, as_of = False, self._tracker.last_sync
         for _ in range(limits.SEND_STEPS):
             room = self._rooms.get(room_id)
-            if self._needs_loading(room):
-                yield from self._load(room)
+            if self._needs_loading(room, as_of):
+                yield from self._load(room, as_of)
                 continue
             self._absent.admit()
             audience = self._trusted_audience(room, ignore_unverified)
-            session, epoch = (None, None) if rekey else self._reusable(room, audience, without_roster)
+            session, epoch = (
+                (None, None) if rekey else self._reusable(room, audience, without_roster, ignore_unverified)
+            )
             if epoch and not epoch.roster:
                 without_roster.add(epoch.roster_hash)
                 yield from self._epochs.fetch_roster(epoch)
@@ -88,10 +97,9 @@ class Sender(Part):
 
     def encrypt(self, session: Session, event_type: str, content: dict[str, Any]) -> dict[str, Any]:
         me = self._context.me
-        plaintext = json.dumps(
-            {"type": event_type, "content": content, "room_id": session.room_id}, separators=(",", ":")
-        ).encode()
-        encrypted = {
+        epoch = self._epochs.get(session.epoch_id) if session.post_quantum else None
+        plaintext = encode_plaintext(session.room_id, event_type, content, epoch.suite if epoch else 0)
+        encrypted: dict[str, Any] = {
             "algorithm": wire.MEGOLM,
             "sender_key": me.curve25519,
             "device_id": me.device_id,
@@ -101,15 +109,15 @@ class Sender(Part):
         if session.signed:
             signature = self._context.keyring.sign_event((session.room_id, session.session_id, encrypted["ciphertext"]))
             encrypted[wire.SIGNATURE_FIELD] = encode_base64(signature)
-        if "m.relates_to" in content:
-            encrypted["m.relates_to"] = content["m.relates_to"]
+        # Stock clients read the relation from here, so a classical session shows all of it.
+        relation = content.get("m.relates_to")
+        if relation := public_part(relation) if session.post_quantum else relation:
+            encrypted["m.relates_to"] = relation
         return {**encrypted, wire.MARKER_FIELD: 1} if session.post_quantum else encrypted
 
     def blockers(self, room_id: str) -> Flow[list[Blocker]]:
-        for _ in range(limits.SEND_STEPS):
-            if not self._needs_loading(room := self._rooms.get(room_id)):
-                break
-            yield from self._load(room)
+        room = yield from self._tracker.bring_up_to_date(room_id)
+        yield from self._device_lists.refresh(self._rooms.readers(room))
         audience = self._audience(room)
         yield from self._peer_keys.refresh_rotating(
             [d for d in audience.post_quantum if not d.suite] + audience.weak, set()
@@ -121,14 +129,14 @@ class Sender(Part):
         absent = self._device_lists.unanswered(self._rooms.readers(room))
         return audience.blockers + [Blocker(user_id, "", Obstacle.NO_DEVICE_LIST) for user_id in absent]
 
-    def _needs_loading(self, room: Room) -> bool:
-        return not room.loaded or bool(self._device_lists.stale(self._rooms.readers(room)))
+    def _needs_loading(self, room: Room, as_of: int) -> bool:
+        return not self._tracker.is_current(room, as_of) or bool(self._device_lists.stale(self._rooms.readers(room)))
 
-    def _load(self, room: Room) -> Flow[None]:
-        if room.loaded:
+    def _load(self, room: Room, as_of: int) -> Flow[None]:
+        if self._tracker.is_current(room, as_of):
             yield from self._device_lists.refresh(self._rooms.readers(room))
         else:
-            yield from self._rooms.load(room.room_id)
+            yield from self._tracker.fetch(room)
 
     def _audience(self, room: Room) -> Audience:
         return Audience.of(room, self._devices.listed(self._rooms.readers(room)))
@@ -154,7 +162,7 @@ class Sender(Part):
             self._outbound.end(room.room_id)
 
     def _reusable(
-        self, room: Room, audience: Audience, without_roster: set[bytes]
+        self, room: Room, audience: Audience, without_roster: set[bytes], ignore_unverified: bool
     ) -> tuple[Session | None, Epoch | None]:
         if session := self._outbound.live(room.room_id):
             epoch = self._epochs.get(session.epoch_id)
@@ -164,7 +172,7 @@ class Sender(Part):
                 and bool(session.post_quantum) != bool(audience.classical)
                 and session.signed == room.is_authenticated
                 and self._outbound.readers(session) <= {device.id for device in audience.readers}
-                and all(self._rooms.has_reader(room, user_id) for user_id in self._absent.of(session))
+                and self._absent.allows_reuse(session, room, ignore_unverified=ignore_unverified)
             ):
                 return session, epoch
         return None, self._epochs.choose(room, audience.post_quantum, without_roster)
@@ -172,11 +180,13 @@ class Sender(Part):
     def _start_session(self, room: Room, audience: Audience, epoch: Epoch | None, *, rekey: bool) -> Session:
         epoch = epoch or self._epochs.create(room, audience.post_quantum)
         if rekey:
-            self._epochs.retire_all_but(room.room_id, epoch.id)
+            self._rekeys.remember(room.room_id, epoch.id, self._context.me.user_id, self._context.me.digest)
+            self._prekeys.withdraw_former()
         session, key = self._outbound.start(
             room.room_id, epoch.id, post_quantum=not audience.classical, signed=room.is_authenticated
         )
-        label = Label(epoch.suite, True, OURSELVES if session.signed else None) if session.post_quantum else Label()
+        signer = OURSELVES if session.signed else None
+        label = Label(epoch.suite, True, signer, Scope.DECLARING_EVENTS) if session.post_quantum else Label()
         self._room_keys.add(room.room_id, self._context.origin, key, label)
         return session
 

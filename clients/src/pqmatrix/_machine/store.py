@@ -12,7 +12,7 @@ import filelock
 
 from .._types import StoreError
 
-VERSION = 1
+VERSION = 2
 Row = Any  # a tuple, whose shape the query decides
 
 # `WHERE x IN {LIST}` takes `as_list(values)` as one parameter, however many values there are.
@@ -68,6 +68,10 @@ class Store:
             raise StoreError(f"Cannot open {self.path}: {error}") from error
         return connection
 
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
     def close(self) -> None:
         if self.path and self._connection:
             self._connection.close()
@@ -83,39 +87,54 @@ class Store:
         connection = self.connection
         outermost = not connection.in_transaction
         if outermost and not durable:
-            connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("SAVEPOINT step")
+            self._execute("PRAGMA synchronous = NORMAL")
+        self._execute("SAVEPOINT step")
         try:
             yield
-            connection.execute("RELEASE step")
+            self._execute("RELEASE step")
         except BaseException:
             # SQLite has rolled everything back by itself after some errors, such as a full disk.
-            if outermost:
-                connection.rollback()
+            if outermost and connection.in_transaction:
+                self._execute("ROLLBACK")
             elif connection.in_transaction:
-                connection.execute("ROLLBACK TO step")
-                connection.execute("RELEASE step")
+                self._execute("ROLLBACK TO step")
+                self._execute("RELEASE step")
             raise
         finally:
             if outermost and not durable:
-                connection.execute("PRAGMA synchronous = FULL")
+                self._execute("PRAGMA synchronous = FULL")
         if outermost and self._needs_scrub:
+            self._execute("PRAGMA wal_checkpoint(TRUNCATE)")
             self._needs_scrub = False
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def scrub_after_commit(self) -> None:
         """A deleted secret lingers in the write-ahead log until that is emptied."""
         self._needs_scrub = True
 
     def run(self, sql: str, *parameters: object) -> list[Row]:
-        return self.connection.execute(sql, parameters).fetchall()
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
 
     def count_changes(self, sql: str, *parameters: object) -> int:
-        return self.connection.execute(sql, parameters).rowcount
+        return self._execute(sql, parameters).rowcount
 
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         with self.transaction():
-            self.connection.executemany(sql, rows)
+            try:
+                self.connection.executemany(sql, rows)
+            except sqlite3.Error as error:
+                raise self._failure(error) from error
+
+    def _execute(self, sql: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:
+        try:
+            return self.connection.execute(sql, parameters)
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f"The store {self.path or 'in memory'} failed: {error}")
 
     def column(self, sql: str, *parameters: object) -> list[Any]:
         return [row[0] for row in self.run(sql, *parameters)]

@@ -1,55 +1,27 @@
-"""Decrypts room events, and keeps those whose key has not arrived."""
+"""Decrypts room events, checks them, and gives each its label."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import msgspec
-from msgspec import Struct, field
 from unpaddedbase64 import decode_base64
 
-from .._core import OpenKey, UnknownIndexError, check_signer, megolm_index, verify_event
-from .._types import Protection, Unreadable
-from . import limits, wire
+from .._core import OpenKey, UnknownIndexError, WrongRatchetError, check_signer, megolm_index, verify_event
+from .._types import Protection, Unreadable, strength
+from . import wire
 from .context import Part
 from .devices import Devices
+from .encrypted_event import EncryptedEvent, Plaintext, decode_plaintext
+from .labels import Scope
+from .missing_keys import MissingKeys
+from .replays import FirstRead, Replays
 from .room_keys import RoomKey, RoomKeys
-from .rooms import Rooms
+from .rooms import Room, Rooms
 from .signers import OURSELVES
-from .store import LIST, as_list
-from .wants import Wants
-from .wire import Subject
 
-_KEY_MAY_COME = (Unreadable.NO_KEY, Unreadable.WITHHELD, Unreadable.BEFORE_KEY, Unreadable.WRONG_SENDER)
-
-
-class _Content(Struct):
-    ciphertext: str
-    session_id: wire.KeyName
-    # The server can set these three, so they only guide a request for the key.
-    device_id: wire.Name = ""
-    sender_key: wire.Name = ""
-    marker: Any = field(default=None, name=wire.MARKER_FIELD)
-    signature: Any = field(default=None, name=wire.SIGNATURE_FIELD)
-
-
-class EncryptedEvent(Struct):
-    event_id: wire.Name
-    sender: wire.Name
-    origin_server_ts: int
-    content: _Content
-
-
-class _Plaintext(Struct):
-    type: str
-    content: dict[str, Any]
-    room_id: str
-
-
-_decode_plaintext = msgspec.json.Decoder(_Plaintext).decode
+# No key can mend these.
+_FINAL = (Unreadable.CORRUPT, Unreadable.REPLAYED, Unreadable.WRONG_ROOM)
 
 
 class Decrypted(NamedTuple):
@@ -61,14 +33,20 @@ class Decrypted(NamedTuple):
     in_authenticated_room: bool
 
 
-class _Session(NamedTuple):
-    """What the events of one sender's session have in common."""
+class _Claim(NamedTuple):
+    """A key that may be that of a sender's session."""
 
     key: RoomKey
     opened: OpenKey
-    # Unsigned events are refused.
-    authenticated: bool
     verified: bool
+
+
+class _Session(NamedTuple):
+    """What the events of one sender's session have in common."""
+
+    room: Room
+    # The most trusted first.
+    claims: list[_Claim]
 
 
 @dataclass
@@ -76,7 +54,8 @@ class Timeline(Part):
     _devices: Devices
     _rooms: Rooms
     _room_keys: RoomKeys
-    _wants: Wants
+    _replays: Replays
+    _missing: MissingKeys
     _sessions: dict[tuple[str, str, str], _Session] | None = None
 
     @contextmanager
@@ -90,7 +69,10 @@ class Timeline(Part):
             self._sessions = None
 
     def decrypt(self, room_id: str, source: dict[str, Any], *, wait: bool = False) -> Decrypted | Unreadable:
-        """A missing key is asked for. With `wait`, the event comes back from `late_events` once it is there."""
+        """A missing key is asked for.
+
+        `wait` is for an event from a sync, not from history. It comes back from `late_events` once its key is here.
+        """
         if self._sessions is None:
             with self.batch():
                 return self.decrypt(room_id, source, wait=wait)
@@ -99,87 +81,115 @@ class Timeline(Part):
         except wire.MALFORMED:
             return Unreadable.CORRUPT
         name = (room_id, event.content.session_id, event.sender)
-        result: _Session | Decrypted | Unreadable = self._sessions.get(name) or self._open_session(room_id, event)
-        if isinstance(result, _Session):
-            self._sessions[name] = result
-            result = self._decrypt(result, event)
+        if name not in self._sessions:
+            self._sessions[name] = self._open_session(*name)
+        session = self._sessions[name]
+        result = self._try_claims(session, event, is_live=wait)
         if isinstance(result, Unreadable):
-            if result in _KEY_MAY_COME and self._could_be_for_us(room_id, event):
-                self._want_key(room_id, event, is_withheld=result is Unreadable.WITHHELD)
-            if wait and result in _KEY_MAY_COME:
-                self._store.run(
-                    "INSERT INTO waiting VALUES (?, ?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET ready = 0",
-                    *(event.event_id, room_id, event.content.session_id, self._context.now(), json.dumps(source)),
-                )
-            elif wait:
-                self.forget(room_id, event.event_id)
+            if result in _FINAL or not (event.content.signature or self._admit_unsigned(session.room, event, wait)):
+                if wait:
+                    self.forget(room_id, event.event_id)
+                return result if result in _FINAL else Unreadable.UNSIGNED
+            self._missing.want(room_id, event)
+            if wait:
+                self._missing.wait(room_id, event, source)
         return result
 
     def request_key(self, room_id: str, source: dict[str, Any]) -> None:
-        self._want_key(room_id, wire.parse(source, EncryptedEvent), at_once=True)
+        self._missing.want_now(room_id, wire.parse(source, EncryptedEvent))
 
     def late_events(self, but: Iterable[str] = (), limit: int = -1) -> list[tuple[str, dict[str, Any]]]:
         """Each stays on this list until `forget` is called for it, or it fails to decrypt again."""
-        sql = f"SELECT room_id, event FROM waiting WHERE ready AND event_id NOT IN {LIST} ORDER BY rowid LIMIT ?"
-        rows = self._store.run(sql, as_list(but), limit)
-        return [(room_id, json.loads(event)) for room_id, event in rows]
+        return self._missing.ready(but, limit)
 
     def forget(self, room_id: str, event_id: str) -> None:
-        with self._store.transaction(durable=False):
-            self._store.run("DELETE FROM waiting WHERE event_id = ? AND room_id = ?", event_id, room_id)
+        self._missing.forget(room_id, event_id)
 
-    def _open_session(self, room_id: str, event: EncryptedEvent) -> _Session | Unreadable:
-        try:
-            megolm_index(event.content.ciphertext)
-        except wire.MALFORMED:
-            return Unreadable.CORRUPT
-        key = self._room_keys.find(room_id, event.content.session_id, event.sender)
-        if key is None:
-            return self._why_no_key(room_id, event)
+    def _open_session(self, room_id: str, session_id: str, sender: str) -> _Session:
+        keys = [key for key in self._room_keys.claims(room_id, session_id) if key.sender in (sender, "")]
+        claims = [claim for key in keys if (claim := self._open_claim(key, sender))]
+        claims.sort(key=lambda claim: (not claim.verified, not claim.key.sender, claim.key.signer is None))
+        return _Session(self._rooms.get(room_id), claims)
+
+    def _open_claim(self, key: RoomKey, sender: str) -> _Claim | None:
         owners = self._devices.where("ed25519 = ? AND curve25519 = ?", key.ed25519, key.curve25519)
         me = self._context.me
         is_ours = (key.ed25519, key.curve25519) == (me.ed25519, me.curve25519)
         owner_ids = {me.user_id} if is_ours else {device.user_id for device in owners}
         # An imported key names no user, so its device has to.
-        if not key.sender and owner_ids and event.sender not in owner_ids:
-            return Unreadable.WRONG_SENDER
+        if not key.sender and owner_ids and sender not in owner_ids:
+            return None
         if signed := key.signer is not None:
             is_ours, owners = key.signer == OURSELVES, [device for device in owners if device.id == key.signer]
-        latest = max((d for d in owners if d.user_id == event.sender), key=lambda device: device.id, default=None)
-        is_trusted = event.sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
-        authenticated = signed or self._rooms.get(room_id).is_authenticated
-        return _Session(
-            key, self._context.keyring.open_key(key.secret), authenticated, bool(is_trusted) and not key.second_hand
-        )
+        latest = max((d for d in owners if d.user_id == sender), key=lambda device: device.id, default=None)
+        is_trusted = sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
+        opened = self._context.keyring.open_key(key.secret)
+        return _Claim(self._room_keys.decided(key), opened, bool(is_trusted) and not key.second_hand)
 
-    def _decrypt(self, session: _Session, event: EncryptedEvent) -> Decrypted | Unreadable:
-        key = session.key
-        try:
-            plaintext = _decode_plaintext(session.opened.decrypt(event.content.ciphertext)[0])
-        except UnknownIndexError:
-            return Unreadable.BEFORE_KEY
-        except wire.MALFORMED:
-            return Unreadable.CORRUPT
+    def _try_claims(self, session: _Session, event: EncryptedEvent, *, is_live: bool) -> Decrypted | Unreadable:
+        failure = None
+        for claim in session.claims:
+            try:
+                plaintext = decode_plaintext(claim.opened.decrypt(event.content.ciphertext)[0])
+            except WrongRatchetError:
+                continue
+            except UnknownIndexError:
+                failure = failure or Unreadable.BEFORE_KEY
+                continue
+            except wire.MALFORMED:
+                return Unreadable.CORRUPT
+            result = self._check(session, claim, event, plaintext, is_live=is_live)
+            # Another claim may name the true signer.
+            if result is not Unreadable.UNSIGNED:
+                return result
+            failure = result
+        return failure or self._why_no_key(session.room.room_id, event)
+
+    def _check(
+        self, session: _Session, claim: _Claim, event: EncryptedEvent, plaintext: Plaintext, *, is_live: bool
+    ) -> Decrypted | Unreadable:
+        key, room = claim.key, session.room
         if plaintext.room_id != key.room_id:
             return Unreadable.WRONG_ROOM
-        if key.signer is not None and not self._has_valid_signature(key, event):
+        is_signed = key.signer is not None
+        if is_signed and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
-        # By the signature, not the index: a sender restored from a backup reuses indices in good faith.
-        # The key comes first, so that a session's rows share pages.
-        ciphertext = key.id.to_bytes(5) + _short_hash(decode_base64(event.content.ciphertext)[-64:])
-        event_hash = _short_hash(event.event_id.encode())
-        # What we read before the room became authenticated stays readable, and nothing is added to it.
-        is_closed = session.authenticated and key.signer is None
-        if is_closed or not self._store.count_changes(
-            "INSERT OR IGNORE INTO seen VALUES (?, ?)", ciphertext, event_hash
-        ):
-            first_carrier = self._store.value("SELECT event FROM seen WHERE ciphertext = ?", ciphertext)
-            if first_carrier != event_hash:
-                return Unreadable.REPLAYED if first_carrier else Unreadable.UNSIGNED
-        protection = Protection.POST_QUANTUM if key.suite else Protection.CLASSICAL
+        others = [other.key.id for other in session.claims if other is not claim]
+        admit = FirstRead.IN_FULL if is_signed else self._admit_unsigned(room, event, is_live)
+        first_read = self._replays.check([key.id, *others], event, admit)
+        if isinstance(first_read, Unreadable):
+            return first_read
         return Decrypted(
-            plaintext.type, plaintext.content, protection, session.verified, key.curve25519, session.authenticated
+            plaintext.type,
+            plaintext.content,
+            self._label(room, key, plaintext),
+            claim.verified and first_read is FirstRead.IN_FULL,
+            key.curve25519,
+            is_signed or room.is_authenticated,
         )
+
+    def _admit_unsigned(self, room: Room, event: EncryptedEvent, is_live: bool) -> FirstRead | None:
+        """An authenticated room keeps its unsigned past, but such an event is never `verified`.
+
+        A forger can backdate one. That gains it nothing over a made-up device, which is not verified either.
+        """
+        if not room.is_authenticated:
+            return FirstRead.IN_FULL
+        is_earlier = room.authenticated_since is None or event.origin_server_ts <= room.authenticated_since
+        if event.content.signature or not is_earlier or room.authenticated_since == 0:
+            return None
+        is_new = is_live and not room.unsigned_syncs and not self._missing.is_waiting(room.room_id, event)
+        return None if is_new else FirstRead.UNSIGNED
+
+    def _label(self, room: Room, key: RoomKey, plaintext: Plaintext) -> Protection:
+        declared = plaintext.declaration
+        if declared is None and key.scope == Scope.ALL_EVENTS:
+            declared = key.suite
+        suite = declared if type(declared) is int else 0
+        if strength(suite) < strength(key.suite):
+            suite = suite if strength(suite) >= room.min_strength else 0
+            self._room_keys.lower(key, suite)
+        return Protection.POST_QUANTUM if key.suite and suite else Protection.CLASSICAL
 
     def _has_valid_signature(self, key: RoomKey, event: EncryptedEvent) -> bool:
         content, signer = event.content, self._room_keys.signer_of(key)
@@ -193,46 +203,17 @@ class Timeline(Part):
             return False
 
     def _why_no_key(self, room_id: str, event: EncryptedEvent) -> Unreadable:
-        session_id = event.content.session_id
-        if self._store.run(
-            "SELECT 1 FROM withheld_received WHERE (session_id, room_id, sender) = (?, ?, ?)",
-            session_id,
-            room_id,
-            event.sender,
-        ):
-            return Unreadable.WITHHELD
-        claims = self._room_keys.by_session(session_id)
-        if any(key.room_id == room_id for key in claims):
-            return Unreadable.WRONG_SENDER
-        return Unreadable.WRONG_ROOM if any(key.sender == event.sender for key in claims) else Unreadable.NO_KEY
-
-    def _could_be_for_us(self, room_id: str, event: EncryptedEvent) -> bool:
-        # Our clock dated the store, and may be a time zone away from the server's.
-        device_since: int = self._store.get("created") - limits.DAY
-        return wire.is_name(room_id, wire.RoomId) and event.origin_server_ts >= max(
-            device_since, self._rooms.get(room_id).member_since
-        )
-
-    def _want_key(
-        self, room_id: str, event: EncryptedEvent, *, at_once: bool = False, is_withheld: bool = False
-    ) -> None:
-        content = event.content
-        # A withheld notice may be forged, so we still ask, but not again for each message.
-        latest = 0 if is_withheld else megolm_index(content.ciphertext)
-        # If only its PSK is missing, the request for that goes first.
-        is_sealed = self._store.run("SELECT 1 FROM sealed_keys WHERE session_id = ?", content.session_id)
-        self._wants.add(
-            Subject.SESSION,
-            room_id,
-            content.session_id,
-            event.sender,
-            content.device_id or content.sender_key,
-            pq_only=content.marker is not None,
-            delay=limits.ASK_DELAYS[1] if is_sealed else 0,
-            latest=latest,
-            at_once=at_once,
-        )
-
-
-def _short_hash(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:12]
+        try:
+            megolm_index(event.content.ciphertext)
+        except wire.MALFORMED:
+            return Unreadable.CORRUPT
+        # Only a key that opens the event shows it to be a copy. Anyone can claim its session.
+        for key in self._room_keys.by_session(event.content.session_id):
+            if key.room_id == room_id or key.sender == event.sender:
+                with suppress(*wire.MALFORMED):
+                    text = self._context.keyring.open_key(key.secret).decrypt(event.content.ciphertext)[0]
+                    if decode_plaintext(text).room_id != room_id:
+                        return Unreadable.WRONG_ROOM
+                    if key.room_id == room_id:
+                        return Unreadable.WRONG_SENDER
+        return self._missing.reason(room_id, event)

@@ -10,12 +10,16 @@ from .. import _core
 from .._types import VaultError, VaultStatus
 from . import limits, wire
 from .context import Part, logger
-from .http import Flow
+from .http import Flow, RequestFailed
+from .labels import Label, Scope
 from .module_api import Empty, ModuleApi
-from .room_keys import Label, RoomKey, RoomKeys
+from .room_keys import RoomKey, RoomKeys
 from .signers import Signers
 from .store import LIST, as_list
 from .vault_record import Record
+
+_GONE = "The vault has been deleted"
+_REPLACED = "This device's vault has been deleted, swapped or replaced; restore the present one to go on backing up"
 
 
 class _Totals(Struct):
@@ -44,6 +48,8 @@ class _Metadata(Struct, array_like=True, omit_defaults=True, tag=1):
     suite: int
     confined: bool
     signer: wire.Signer | None = None
+    # True if the label holds only for events that declare it.
+    declared: wire.Addition = False
 
 
 @dataclass
@@ -55,9 +61,17 @@ class Vault(Part):
 
     def status(self) -> Flow[VaultStatus]:
         info = yield from self._info()
-        connected = info.vault is not None and info.vault.id == self._store.get("vault_id")
-        pending = self._store.value("SELECT count(*) FROM vault_queue")
-        return VaultStatus(bool(info.vault), connected, pending, info.vault.size if info.vault else 0, info.quota)
+        size = info.vault.size if info.vault else 0
+        return VaultStatus(bool(info.vault), self.is_connected, self.pending_keys, size, info.quota)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._store.get("vault_writer") is not None
+
+    @property
+    def pending_keys(self) -> int:
+        count: int = self._store.value("SELECT count(*) FROM vault_queue")
+        return count
 
     def record(self) -> Flow[Record]:
         stored = yield from self._stored()
@@ -81,16 +95,34 @@ class Vault(Part):
     @property
     def is_backup_due(self) -> bool:
         is_time = self._context.elapsed(self._last_upload) >= limits.VAULT_PERIOD
-        return is_time and bool(self._store.run("SELECT 1 FROM vault_queue LIMIT 1"))
+        return is_time and bool(self._store.run("SELECT 1 FROM vault_queue LIMIT 1")) and self.is_connected
 
     def back_up(self) -> Flow[None]:
-        """Only ever to the key that this device made or unlocked, whatever the server shows."""
+        """Only ever to the key that this device made or unlocked, whatever the server shows.
+
+        A vault is deleted when its secret has leaked. So nothing is encrypted before the server has said that
+        ours still stands: a refusal of the upload would come too late.
+        """
+        if not self.pending_keys:
+            return
+        info = yield from self._info()
+        if not self.is_connected:
+            raise VaultError(_GONE if info.vault is None else _REPLACED)
+        try:
+            yield from self._upload()
+        except RequestFailed as error:
+            if error.errcode in ("ORG.PQMATRIX.VAULT_REPLACED", "M_NOT_FOUND"):
+                self._store.set(vault_writer=None)
+            raise
+
+    def _upload(self) -> Flow[None]:
         while rows := self._store.run(
             """SELECT vault_queue.id, room_keys.* FROM vault_queue JOIN room_keys ON room_keys.id = key
                ORDER BY vault_queue.id LIMIT ?""",
             limits.KEYS_PER_PARCEL,
         ):
-            entries = [self._entry(RoomKey(*row[1:])) for row in rows]
+            with self._store.transaction(durable=False):
+                entries = [self._entry(self._room_keys.decided(RoomKey(*row[1:]))) for row in rows]
             count = sum(size <= limits.PARCEL_METADATA_BYTES for size in accumulate(len(entry[0]) for entry in entries))
             parcel = self._context.keyring.vault_pack(self._store.get("vault_writer"), entries[:count])
             body = {"id": self._store.get("vault_id"), "parcel": parcel}
@@ -140,18 +172,20 @@ class Vault(Part):
     def _take(self, metadata: bytes, key: _core.StoredKey) -> bool:
         try:
             entry = msgspec.msgpack.decode(metadata, type=_Metadata)
-            label = Label(entry.suite, entry.confined, self._signers.adopt(entry.signer, entry.origin))
+            scope = Scope.DECLARING_EVENTS if entry.declared is True else Scope.ALL_EVENTS
+            label = Label(entry.suite, entry.confined, self._signers.adopt(entry.signer, entry.origin), scope)
         except wire.MALFORMED:
             return False
         self._room_keys.add(entry.room_id, entry.origin, key, label, second_hand=True)
         return True
 
     def _entry(self, key: RoomKey) -> tuple[bytes, bytes]:
-        signer = self._room_keys.signer_of(key)
-        return wire.encode(_Metadata(key.room_id, key.origin, key.suite, bool(key.confined), signer)), key.secret
+        signer, declared = self._room_keys.signer_of(key), key.scope == Scope.DECLARING_EVENTS
+        metadata = _Metadata(key.room_id, key.origin, key.suite, bool(key.confined), signer, declared)
+        return wire.encode(metadata), key.secret
 
     def _connect(self, record: Record, vault: _core.Vault) -> None:
-        if record.id != self._store.get("vault_id"):
+        if record.id != self._store.get("vault_id") or not self.is_connected:
             with self._store.transaction():
                 self._store.set(
                     vault_id=record.id, vault_writer=self._context.keyring.vault_writer(vault), vault_parcels=0
@@ -166,7 +200,12 @@ class Vault(Part):
             raise VaultError("The homeserver did not say whether it offers the vault; try again later")
         if not self._module.is_present:
             raise VaultError("The vault needs the pqmatrix module, which this homeserver does not offer")
-        return (yield from self._module.call("vault/info", None, _Info))
+        info = yield from self._module.call("vault/info", None, _Info)
+        # For good, so that a server cannot bring a deleted vault back. New keys wait for the next one.
+        if self.is_connected and (info.vault and info.vault.id) != self._store.get("vault_id"):
+            logger.warning("This device's vault has been deleted or replaced, so its backups stop")
+            self._store.set(vault_writer=None)
+        return info
 
     def _stored(self) -> Flow[_Stored]:
         info = yield from self._info()

@@ -16,6 +16,7 @@ IDENTITY_FIELD = "org.pqmatrix.identity"
 POLICY_FIELD = "org.pqmatrix.policy"
 MARKER_FIELD = "org.pqmatrix"
 SIGNATURE_FIELD = "org.pqmatrix.signature"
+DECLARATION_FIELD = "org.pqmatrix.suite"
 MESSAGE_TYPE = "org.pqmatrix.v1"
 ONE_TIME_ALGORITHM = "org.pqmatrix.one_time.v1"
 ROTATING_ALGORITHM = "org.pqmatrix.rotating.v1"
@@ -23,7 +24,8 @@ ATTESTATION_ALGORITHM = "org.pqmatrix.attestation.v1"
 OLM = "m.olm.v1.curve25519-aes-sha2"
 OLM_KEY_ALGORITHM = "signed_curve25519"
 MEGOLM = "m.megolm.v1.aes-sha2"
-DIGEST_LENGTH = 8
+# Of a device's digest, a prekey's id, and the start of an epoch id that names a rekey.
+SHORT_ID_LENGTH = DIGEST_LENGTH = 8
 
 # What decoding input from others can raise. The core's errors are ValueErrors.
 MALFORMED = (msgspec.DecodeError, ValueError, RecursionError)
@@ -63,12 +65,24 @@ class Subject(IntEnum):
     CHANNEL = 3
 
 
-class EpochHeader(Struct, array_like=True, tag=1):
+# The type of an element that was added after release 1. A value of another shape than expected counts as absent.
+Addition = Any
+
+
+class EpochHeader(Struct, array_like=True, omit_defaults=True, tag=1):
     room_id: Name
     author: bytes
     created: Time
     suite: Annotated[int, Meta(ge=0, le=255)]
     roster_hash: Hash
+    # The rekeys that the author had heard of, as short ids.
+    rekeys: Addition = None
+
+
+def short_ids(joined: Addition) -> list[bytes]:
+    if not isinstance(joined, bytes):
+        return []
+    return [joined[start : start + SHORT_ID_LENGTH] for start in range(0, len(joined), SHORT_ID_LENGTH)]
 
 
 def encode_roster(digests: Iterable[bytes]) -> bytes:
@@ -76,7 +90,7 @@ def encode_roster(digests: Iterable[bytes]) -> bytes:
 
 
 def decode_roster(roster: bytes) -> set[bytes]:
-    return {roster[start : start + DIGEST_LENGTH] for start in range(0, len(roster), DIGEST_LENGTH)}
+    return set(short_ids(roster))
 
 
 def labelled_hash(purpose: str, data: bytes) -> bytes:
@@ -105,6 +119,10 @@ class RoomKey(Struct, array_like=True, omit_defaults=True, tag=1):
     rekey: Time | None = None
     # Whether the session's events carry ML-DSA signatures.
     signed: bool = False
+    # True if each event of the session declares its label.
+    declared: Addition = False
+    # With a rekey: the rotating keys that its author has withdrawn, as short ids.
+    withdrawn: Addition = None
 
 
 # The number is the latest message that the asker cannot read. A refusal holds only up to it.
@@ -145,6 +163,8 @@ class SessionAnswer(Struct, array_like=True, omit_defaults=True, tag=4):
     post_quantum: bool
     origin: Origin
     signer: Signer | None = None
+    # True if the label holds only for events that declare it.
+    declared: Addition = False
 
 
 class Refusal(Struct, array_like=True, tag=5):

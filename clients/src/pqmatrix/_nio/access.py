@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import nio
 
 from .._machine.audience import UnverifiedDevice
-from .._machine.http import RequestFailed
 from .._machine.policy import PolicyError
 from .private.client import BaseClient, Crypto
-
-E = TypeVar("E", bound=nio.ErrorResponse)
 
 
 class MachineAccess(BaseClient):
@@ -46,7 +42,3 @@ class MachineAccess(BaseClient):
             raise nio.OlmUnverifiedDeviceError(self._loaded().olm.device_store.wrap(error.device), str(error)) from None
         except PolicyError as error:
             raise nio.LocalProtocolError(str(error)) from None
-
-
-def as_response(kind: type[E], error: RequestFailed, **fields: str) -> E:
-    return kind(str(error), error.errcode, error.retry_after_ms, **fields)  # type: ignore[arg-type]

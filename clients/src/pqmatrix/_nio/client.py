@@ -1,6 +1,7 @@
 """The public client."""
 
 import asyncio
+import inspect
 from collections.abc import Iterable
 from typing import Any, ClassVar
 from uuid import uuid4
@@ -12,13 +13,16 @@ from .._machine import limits, wire
 from .._machine.context import logger
 from .._machine.http import Flow, RequestFailed
 from .._machine.outbound import Session
-from .._types import ML_KEMS, MODES, MlKem, Mode, Protection, RoomStatus, Settings, Unreadable, check_choice
+from .._types import ML_KEMS, MODES, MlKem, Mode, Protection, RoomStatus, Settings, StoreError, Unreadable, check_choice
 from . import events, fingerprints, key_files
-from .access import as_response
 from .cross_signing import CrossSigningMethods
+from .failures import as_response
 from .private.client import Crypto
+from .sent_labels import SentLabels
 from .stores import open_machine
 from .vault import VaultMethods
+
+_ROOM_CREATE = inspect.signature(nio.AsyncClient.room_create)
 
 
 class AsyncClient(VaultMethods, CrossSigningMethods):
@@ -40,6 +44,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
     ) -> None:
         super().__init__(homeserver, user, device_id, store_path, config, ssl, proxy)
         self._settings = pq or self._default_settings
+        self._sent_labels = SentLabels()
 
     # What pqmatrix adds.
 
@@ -49,7 +54,10 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         return self._settings
 
     def protection(self, event: object) -> Protection:
-        """How an event that this client decrypted was protected. `NONE` for any other event."""
+        """How an event was protected: one that this client decrypted, or sent, by its `RoomSendResponse`.
+
+        `NONE` for any other.
+        """
         return events.protection_of(event)
 
     def why_unreadable(self, event: object) -> Unreadable | None:
@@ -67,7 +75,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         try:
             with self._nio_exceptions():
                 return nio.RoomPutStateResponse(
-                    await driver.run(machine.rooms.set_policy(room_id, mode, min_kem)), room_id
+                    await driver.run(machine.tracker.set_policy(room_id, mode, min_kem)), room_id
                 )
         except RequestFailed as error:
             return as_response(nio.RoomPutStateError, error, room_id=room_id)
@@ -84,7 +92,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
     async def rotate_keys(self) -> nio.KeysUploadResponse | nio.KeysUploadError:
         """Replace every published post-quantum prekey now."""
         crypto = self._online()
-        return await self._publish(crypto, crypto.machine.publisher.replace_keys())
+        return await self._publish(crypto, crypto.machine.rotate_keys())
 
     def pq_fingerprint(self, device: OlmDevice | None = None) -> str:
         """For people to compare. It covers all identity keys of a device: by default, of this one."""
@@ -127,10 +135,36 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
                 self.loaded_sync_token = machine.store.get("sync_token")
 
     async def close(self) -> None:
-        """Also lets go of the store, until this client is used again."""
-        await super().close()  # type: ignore[no-untyped-call]
-        if self._crypto:
-            self._crypto.machine.store.close()
+        """Also backs up the last room keys, and lets go of the store until this client is used again."""
+        try:
+            await self._last_backup()
+        finally:
+            await super().close()  # type: ignore[no-untyped-call]
+            if self._crypto:
+                self._crypto.machine.store.close()
+
+    async def logout(self, all_devices: bool = False) -> nio.LogoutResponse | nio.LogoutError:
+        await self._last_backup()
+        return await super().logout(all_devices)  # type: ignore[no-any-return]
+
+    async def room_create(self, *arguments: Any, **options: Any) -> Any:
+        """The encryption that we ask for holds from now on, even if the server leaves it out."""
+        call = _ROOM_CREATE.bind(self, *arguments, **options)
+        state = call.arguments["initial_state"] = list(call.arguments.get("initial_state") or ())
+        response = await super().room_create(*call.args[1:], **call.kwargs)
+        if isinstance(response, nio.RoomCreateResponse):
+            for event in state:
+                self._latch(response.room_id, event.get("type"), event.get("state_key", ""), event.get("content"))
+        return response
+
+    async def room_put_state(
+        self, room_id: str, event_type: str, content: dict[Any, Any], state_key: str = ""
+    ) -> nio.RoomPutStateResponse | nio.RoomPutStateError:
+        """An encryption event holds from now on, even if the server drops it."""
+        response = await super().room_put_state(room_id, event_type, content, state_key)
+        if isinstance(response, nio.RoomPutStateResponse):
+            self._latch(room_id, event_type, state_key, content)
+        return response  # type: ignore[no-any-return]
 
     async def room_send(
         self,
@@ -140,6 +174,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         tx_id: str | None = None,
         ignore_unverified_devices: bool = False,
     ) -> nio.RoomSendResponse | nio.RoomSendError:
+        plaintext, tx_id = content, tx_id or str(uuid4())
         try:
             if self._crypto:
                 machine, driver, _ = self._for_room(room_id)
@@ -153,11 +188,17 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
                 await self._check_plaintext_is_allowed(room_id)
         except RequestFailed as error:
             return as_response(nio.RoomSendError, error, room_id=room_id)
+        label = self._sent_labels.note(room_id, str(tx_id), None if content is plaintext else content)
         response: nio.RoomSendResponse | nio.RoomSendError = await self._send_event(
-            room_id, message_type, content, tx_id or str(uuid4())
+            room_id, message_type, content, tx_id
         )
-        if self._crypto:
-            await self._crypto.driver.catch_up()
+        if isinstance(response, nio.RoomSendResponse):
+            events.set_protection(response, label)
+        try:
+            if self._crypto:
+                await self._crypto.driver.catch_up()
+        except StoreError as error:  # The caller must learn what became of its message.
+            logger.warning("Upkeep will be tried again: %s", error)
         return response
 
     def encrypt(self, room_id: str, message_type: str, content: dict[Any, Any]) -> tuple[str, dict[str, Any]]:
@@ -261,20 +302,17 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
     async def _check_plaintext_is_allowed(self, room_id: str) -> None:
         """For a client without a store, where nio would send plaintext to any room."""
         room = self.rooms.get(room_id)
-        if self._settings.min_mode == "preferred" and not (room and room.encrypted):
+        is_encrypted = room_id in self.encrypted_rooms or (room and room.encrypted)
+        if self._settings.min_mode == "preferred" and not is_encrypted:
             if room and room_id in self._plain_rooms:
                 return
             state = await self.room_get_state_event(room_id, "m.room.encryption")
-            if isinstance(state, nio.ErrorResponse) and state.status_code == "M_NOT_FOUND":
+            if isinstance(state, nio.ErrorResponse):
+                if state.status_code != "M_NOT_FOUND":
+                    message = f"Cannot tell whether {room_id} is encrypted: {state.message}"
+                    raise RequestFailed(message, errcode=state.status_code or "M_UNKNOWN")
                 self._plain_rooms.add(room_id)
                 return
-            if (status := state.transport_response.status) != 200:
-                error = state if isinstance(state, nio.ErrorResponse) else nio.ErrorResponse.from_dict(state.content)
-                raise RequestFailed(
-                    f"Cannot tell whether {room_id} is encrypted: {error.message}",
-                    status,
-                    error.status_code or "M_UNKNOWN",
-                )
         self._loaded()
 
     async def _share(

@@ -4,15 +4,17 @@ from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 
 from nio.crypto import DeviceStore, OlmDevice, TrustState
 
-from .._machine.devices import Device, Devices, Listing, Trust
+from .._machine.devices import Device, Listing, Trust
+from .._machine.machine import Machine
 
 # Of a device id's identities, nio is shown the listed one, and the pinned one before a downgraded one.
 _BEST_LAST = f"ORDER BY listing = {Listing.LISTED}, NOT downgraded, id"
 
 
 class DeviceView(DeviceStore):
-    def __init__(self, devices: Devices) -> None:
-        self._devices = devices
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._devices = machine.devices
         # As in nio, a device is one object, so a reference that the application keeps sees changes of trust.
         self._objects: dict[int, OlmDevice] = {}
 
@@ -39,7 +41,7 @@ class DeviceView(DeviceStore):
 
     def mark_compared(self, device: OlmDevice) -> None:
         if row := self.row(device):
-            self._devices.mark_compared(row)
+            self._machine.mark_compared(row)
             device.trust_state = self.wrap(self._devices.get(row.id)).trust_state
 
     def row(self, device: OlmDevice) -> Device | None:

@@ -86,7 +86,7 @@ class Driver:
                 self._resumed = time.monotonic()
                 return Response(response.status, body)
         except (aiohttp.ClientError, TimeoutError) as error:
-            logger.warning("%s %s got no answer: %s", request.method, request.path, type(error).__name__)
+            logger.warning("%s got no answer: %s", request, type(error).__name__)
             return Response(0)
 
 

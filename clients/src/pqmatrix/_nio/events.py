@@ -9,7 +9,7 @@ import nio
 
 from .._machine import wire
 from .._machine.context import logger
-from .._machine.sync import dig
+from .._machine.sync_body import dig
 from .._machine.timeline import Decrypted
 from .._types import Protection, Unreadable
 
@@ -37,6 +37,10 @@ def skipping_what_nio_rejects() -> Iterator[None]:
 def protection_of(event: object) -> Protection:
     protection: Protection = getattr(event, _PROTECTION, Protection.NONE)
     return protection
+
+
+def set_protection(response: nio.RoomSendResponse, protection: Protection) -> None:
+    setattr(response, _PROTECTION, protection)
 
 
 def why_unreadable(event: object) -> Unreadable | None:
@@ -102,8 +106,11 @@ def from_notice(notice: dict[str, Any]) -> nio.ToDeviceEvent:
     return kind(notice, sender, notice["sender_key"], content["room_id"], content["session_id"], content["algorithm"])
 
 
-def load_body(text: bytes, room_id: str | None) -> dict[str, Any]:
-    """Parse a response to a request about `room_id`, whose events therefore belong to that room."""
+def load_body(text: bytes, room_id: str | None) -> dict[str, Any] | None:
+    """Parse a response to a request about `room_id`, whose events therefore belong to that room.
+
+    None if it is no JSON object or array.
+    """
 
     def complete(value: dict[str, Any]) -> dict[str, Any]:
         if (
@@ -120,8 +127,8 @@ def load_body(text: bytes, room_id: str | None) -> dict[str, Any]:
     try:
         body = json.loads(text, object_hook=complete)
     except (ValueError, RecursionError):
-        return {}
-    return body if isinstance(body, dict | list) else {}  # type: ignore[return-value]
+        return None
+    return body if isinstance(body, dict | list) else None  # type: ignore[return-value]
 
 
 def parse_sync(body: dict[str, Any]) -> nio.SyncResponse | nio.ErrorResponse:

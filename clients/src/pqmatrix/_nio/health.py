@@ -1,5 +1,6 @@
 """What the command and the chat need of the machine, beyond the public client."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import nio
@@ -7,8 +8,10 @@ import nio
 from .._machine import wire
 from .._machine.http import RequestFailed
 from .._machine.module_api import PREFIX
-from .access import as_response
+from .._types import Blocker, VaultError
 from .client import AsyncClient
+from .failures import as_response
+from .failures import http_status as http_status
 
 MODULE_PATH = PREFIX
 
@@ -45,3 +48,16 @@ async def query_devices(client: AsyncClient) -> nio.KeysQueryResponse | nio.Keys
     except RequestFailed as error:
         return as_response(nio.KeysQueryError, error)
     return await client.keys_query()
+
+
+async def deliver_owed_keys(client: AsyncClient) -> list[Blocker]:
+    """Tries once more. Returns who is still owed a key of ours, also in rooms that we have left."""
+    machine, driver, _ = client._online()
+    return await driver.run(machine.deliver_owed_keys())
+
+
+async def unsaved_keys(client: AsyncClient) -> int:
+    """Backs up now. Returns how many room keys the vault still lacks, or 0 if this device never used one."""
+    with suppress(VaultError):
+        await client.vault_back_up()
+    return client._online().machine.vault.pending_keys

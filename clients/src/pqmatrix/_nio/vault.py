@@ -3,10 +3,11 @@
 import asyncio
 from typing import TypeVar
 
+from .._machine import limits
 from .._machine.context import logger
 from .._machine.http import Flow, RequestFailed
 from .._machine.vault_record import Record
-from .._types import VaultError, VaultStatus
+from .._types import StoreError, VaultError, VaultStatus
 from .access import MachineAccess
 
 T = TypeVar("T")
@@ -58,6 +59,17 @@ class VaultMethods(MachineAccess):
 
     async def vault_status(self) -> VaultStatus:
         return await self._run_vault(self._online().machine.vault.status())
+
+    async def _last_backup(self) -> None:
+        """A short-lived program ends before the next backup is due. What fails here waits in the store."""
+        if not (self._crypto and self.logged_in and self._crypto.machine.store.is_open):
+            return
+        try:
+            if self._crypto.machine.vault.is_connected and self._crypto.machine.vault.pending_keys:
+                async with asyncio.timeout(limits.LAST_BACKUP_TIMEOUT / limits.SECOND):
+                    await self.vault_back_up()
+        except (StoreError, TimeoutError, VaultError) as error:
+            logger.warning("The latest room keys are not in the vault: %r", error)
 
     async def _run_vault(self, flow: Flow[T]) -> T:
         try:

@@ -6,7 +6,8 @@ Users of "module.test" have the module, whose real code runs here on SQLite. Oth
 import json
 import sqlite3
 from collections import defaultdict
-from urllib.parse import unquote
+from collections.abc import Iterable
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 from synapse.module_api.errors import SynapseError
@@ -96,28 +97,46 @@ class FakeServer:
         self.position += 1
         device.shown = [item for item in device.shown if item[0] > since] + [(self.position, e) for e in device.queue]
         device.queue = []
-        rooms: Json = {"join": {}, "leave": {}}
-        for room_id, log in self.rooms.items():
-            was_member, new = address[0] in self.members(room_id, since), [e for position, e in log if position > since]
-            if address[0] in self.members(room_id) and new:
-                state = [] if was_member else list(self.state(room_id, since).values())
-                rooms["join"][room_id] = {"state": {"events": state}, "timeline": {"events": new}}
-            elif any(event.get("state_key") == address[0] for event in new):
-                rooms["leave"][room_id] = {"timeline": {"events": []}}
         return {
             "next_batch": str(self.position),
-            "rooms": rooms,
+            "rooms": self.room_news(address[0], since, self.rooms),
             "to_device": {"events": [event for _, event in device.shown]},
             "device_lists": {"changed": [user for position, user in self.device_changes if position > since]},
             "device_one_time_keys_count": self._counts(device),
             "device_unused_fallback_key_types": list(device.fallback.keys() - device.used_fallbacks),
         }
 
+    def room_news(self, user_id: str, since: int, room_ids: Iterable[str]) -> Json:
+        rooms: Json = {"join": {}, "leave": {}}
+        for room_id in room_ids:
+            new = [event for position, event in self.rooms[room_id] if position > since]
+            if new and user_id in self.members(room_id):
+                state = [] if user_id in self.members(room_id, since) else list(self.state(room_id, since).values())
+                rooms["join"][room_id] = {"state": {"events": state}, "timeline": {"events": new}}
+            elif any(event.get("state_key") == user_id for event in new):
+                rooms["leave"][room_id] = {"timeline": {"events": []}}
+        return rooms
+
+    def sync_state(self, address: DeviceAddress, query: dict[str, str]) -> Json:
+        """A sync that the machine makes for itself. Like any other, it acknowledges the mail before its token."""
+        device, since, wanted = self.devices[address], int(query.get("since", 0)), json.loads(query["filter"])["room"]
+        device.shown = [item for item in device.shown if item[0] > since]
+        rooms = self.room_news(address[0], since, wanted.get("rooms", self.rooms))
+        for room in rooms["join"].values():
+            *earlier, last = room["state"]["events"] + room["timeline"]["events"]
+            state = [event for event in earlier if event["type"] in wanted["state"]["types"]]
+            room.update(state={"events": state}, timeline={"events": [last]})
+        changed = [user for position, user in self.device_changes if position > since]
+        return {"next_batch": str(self.position), "rooms": rooms, "device_lists": {"changed": changed}}
+
     def handle(self, address: DeviceAddress, request: Request) -> Response:
         if request.path.startswith(PREFIX):
             return self._module(address, request.path.removeprefix(PREFIX + "/"), request.body)
-        body = json.loads(request.body or "{}")
-        match [unquote(part) for part in request.path.split("/")[4:]]:
+        body, url = json.loads(request.body or "{}"), urlsplit(request.path)
+        answer: object
+        match [unquote(part) for part in url.path.split("/")[4:]]:
+            case ["sync"]:
+                answer = self.sync_state(address, dict(parse_qsl(url.query)))
             case ["keys", action]:
                 answer = getattr(self, action)(address, body)
             case ["sendToDevice", kind, transaction]:

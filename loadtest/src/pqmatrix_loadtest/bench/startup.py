@@ -17,8 +17,8 @@ import nio
 from pqmatrix import Settings
 from pqmatrix._core import Keyring
 from pqmatrix._machine import wire
+from pqmatrix._machine.labels import Label
 from pqmatrix._machine.machine import Machine
-from pqmatrix._machine.room_keys import Label
 from pqmatrix._nio.stores import open_machine
 from pqmatrix._types import SUITES
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -15,8 +15,10 @@ from ..._machine import limits, wire
 from ..._machine.context import logger
 from ..._machine.http import RequestFailed
 from ..._machine.machine import Machine
-from ..._machine.sync import dig
-from .. import events
+from ..._machine.rooms import ENCRYPTION, state_events
+from ..._machine.sync_body import dig
+from ..._types import StoreError
+from .. import events, failures
 from ..device_view import DeviceView
 from ..driver import Driver
 from ..stand_ins import OlmStandIn, StoreStandIn
@@ -57,9 +59,10 @@ class BaseClient(nio.AsyncClient):
         self._handled: set[str] = set()
         self._handled_before: set[str] = set()
         self._late_in_flight: set[str] = set()
+        self._late_delivered: set[str] = set()
 
     def _attach(self, machine: Machine) -> None:
-        devices = DeviceView(machine.devices)
+        devices = DeviceView(machine)
         self._crypto = Crypto(machine, Driver(self, machine), _Olm(machine, devices))
         self.olm = self._crypto.olm  # type: ignore[assignment]
         self.store = StoreStandIn(machine, devices)  # type: ignore[assignment]
@@ -70,7 +73,16 @@ class BaseClient(nio.AsyncClient):
         return await self._send(nio.RoomSendResponse, method, path, data, (room_id,))
 
     async def parse_body(self, transport_response: aiohttp.ClientResponse) -> dict[Any, Any]:
-        return events.load_body(await transport_response.read(), _room_of(transport_response))
+        status = transport_response.status
+        body = events.load_body(await transport_response.read(), _room_of(transport_response))
+        return failures.error_body(status, body) if body is None or status >= 300 else body
+
+    def _latch(self, room_id: str, event_type: object, state_key: object, content: object) -> None:
+        """For a state event that the application has set or read, apart from a sync."""
+        if event_type == ENCRYPTION and not state_key:
+            self.encrypted_rooms.add(room_id)
+            if self._crypto:
+                self._crypto.machine.rooms.latch(room_id, content if isinstance(content, dict) else {})
 
     async def create_matrix_response(
         self,
@@ -83,7 +95,7 @@ class BaseClient(nio.AsyncClient):
         if change and transport_response.method != "GET":
             self._plain_rooms.discard(unquote(change[1]))
             if self._crypto:
-                self._crypto.machine.rooms.note_own_change(unquote(change[1]))
+                self._crypto.machine.tracker.note_own_change(unquote(change[1]))
         response: nio.Response
         if response_class is nio.SyncResponse:
             body = await self.parse_body(transport_response)
@@ -96,9 +108,15 @@ class BaseClient(nio.AsyncClient):
             response = nio.ToDeviceError(
                 error.message, error.status_code, error.retry_after_ms, error.soft_logout, data[0]
             )
+        elif issubclass(response_class, nio.FileResponse) and transport_response.status >= 300:
+            # nio would save the error page as the file.
+            response = failures.as_error(response_class, await self.parse_body(transport_response))
         else:
             response = await super().create_matrix_response(response_class, transport_response, data, save_to)
-            if room_id := _room_of(transport_response):
+            if transport_response.status >= 300 and not failures.is_failure(response, transport_response.status):
+                response = failures.as_error(response_class, await self.parse_body(transport_response))
+            elif room_id := _room_of(transport_response):
+                self._note_state(response, room_id)
                 self._refuse_plain_history(response, room_id)
         response.transport_response = transport_response  # type: ignore[assignment]
         return response
@@ -108,21 +126,22 @@ class BaseClient(nio.AsyncClient):
         query = (
             transport.url.query
             if isinstance(transport, aiohttp.ClientResponse)
-            else {"since": self.next_batch, "filter": "unknown"}
+            else {"since": self.next_batch, "filter": None}
         )
         since, previous = query.get("since"), self.next_batch
         if previous == response.next_batch != since:
             return  # A second answer to the same question.
         if self._crypto is None:
+            if "filter" in query or not previous:  # It may not show that a room has become encrypted.
+                self._plain_rooms.clear()
             self.next_batch = response.next_batch
             await self._handle_to_device(response)
             await self._handle_rest(response)
             return
         machine, driver, _ = crypto = self._crypto
-        machine.sync.apply(
-            vars(response).pop(_BODY, None) or events.body_of(response), since, is_filtered="filter" in query
-        )
-        await driver.run_beside(machine.fetch_ciphertexts())
+        body = vars(response).pop(_BODY, None) or events.body_of(response)
+        machine.sync.apply(body, since, is_filtered="filter" in query, sync_filter=query.get("filter"))
+        await driver.run_beside(machine.before_reading())
         self.next_batch = response.next_batch
         try:
             self._decrypt_timelines(crypto, response)
@@ -132,18 +151,20 @@ class BaseClient(nio.AsyncClient):
             await self._deliver_late_events(crypto)
             await self._handle_expired_verifications()
         except BaseException as error:
-            # The next sync repeats this one, without what the application has seen. An error that came
-            # before anything new was seen would only come again.
-            if self.next_batch == response.next_batch and (self._handled or not isinstance(error, Exception)):
+            # The next sync repeats this one, without what the application has seen. Unless it is the store's,
+            # an error that came before anything new was seen would only come again.
+            may_pass = isinstance(error, StoreError) or not isinstance(error, Exception)
+            if self.next_batch == response.next_batch and (self._handled or may_pass):
                 self.next_batch = previous
                 self._handled_before |= self._handled
-                machine.store.set(handled_events=json.dumps(list(self._handled_before)))
+                with suppress(StoreError):  # After a restart, the application then sees them again.
+                    machine.store.set(handled_events=json.dumps(list(self._handled_before)))
             raise
         finally:
             self._handled.clear()
         if self.next_batch == response.next_batch:
-            machine.finish_sync(response.next_batch)
             self._handled_before.clear()
+            machine.finish_sync(response.next_batch)
         if self.logged_in:
             await driver.upkeep()
             await self._deliver_notices(crypto)
@@ -162,13 +183,23 @@ class BaseClient(nio.AsyncClient):
             for room_id, info in response.rooms.join.items():
                 for position, event in enumerate(info.timeline.events):
                     if isinstance(event, nio.MegolmEvent) and event.event_id not in self._handled_before:
-                        if (room_id, event.event_id) in late:
-                            machine.timeline.forget(room_id, event.event_id)
                         event.room_id = room_id
-                        info.timeline.events[position] = crypto.olm.decrypt(event, wait=True)
+                        info.timeline.events[position] = result = crypto.olm.decrypt(event, wait=True)
+                        if (room_id, event.event_id) in late and not events.why_unreadable(result):
+                            machine.timeline.forget(room_id, event.event_id)
             for room_id, info in (*response.rooms.join.items(), *response.rooms.leave.items()):
                 if info.timeline.events and machine.rooms.get(room_id).is_authenticated:
                     info.timeline.events = list(map(events.refuse_if_plain, info.timeline.events))
+
+    def _note_state(self, response: nio.Response, room_id: str) -> None:
+        """A policy that the application has seen holds, and history can show when we came into the room."""
+        if isinstance(response, nio.RoomGetStateEventResponse) and "errcode" not in response.content:
+            self._latch(room_id, response.event_type, response.state_key, response.content)
+        elif isinstance(response, nio.RoomGetStateResponse) and self._crypto:
+            self._crypto.machine.rooms.latch_from(room_id, state_events(response.events))
+        elif isinstance(response, nio.RoomMessagesResponse) and self._crypto:
+            sources = [getattr(event, "source", None) for event in response.chunk]
+            self._crypto.machine.rooms.note_arrival(room_id, state_events(sources))
 
     def _refuse_plain_history(self, response: nio.Response, room_id: str) -> None:
         if self._crypto and self._crypto.machine.rooms.get(room_id).is_authenticated:
@@ -183,6 +214,10 @@ class BaseClient(nio.AsyncClient):
         # Asked anew each time, since a callback may sync and so deliver some itself.
         while late := timeline.late_events(but=self._late_in_flight, limit=1):
             [(room_id, source)] = late
+            if source["event_id"] in self._late_delivered:  # The store failed before it could forget the event.
+                timeline.forget(room_id, source["event_id"])
+                self._late_delivered.discard(source["event_id"])
+                continue
             event = nio.Event.parse_event({**source, "room_id": room_id})
             if isinstance(event, nio.MegolmEvent) and events.why_unreadable(
                 event := crypto.olm.decrypt(event, wait=True)
@@ -196,7 +231,9 @@ class BaseClient(nio.AsyncClient):
                 )
             finally:
                 self._late_in_flight.discard(event_id)
+                self._late_delivered.add(event_id)
                 timeline.forget(room_id, event_id)
+                self._late_delivered.discard(event_id)
 
     async def _deliver_to_device(self, crypto: Crypto, response: nio.SyncResponse) -> None:
         others = [event for event in response.to_device_events if event and dig(event.source, "type") not in _CONSUMED]

@@ -1,0 +1,44 @@
+"""What a room key's label says, and which events it holds for.
+
+Anyone who holds a Megolm key can pass it on and call it post-quantum. Only the session's owner can put a
+declaration inside an event. So an event's label is the lower of its key's and its own declaration.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from .devices import Device, Listing, Trust
+
+
+class Scope(IntEnum):
+    ALL_EVENTS = 0
+    # An event without a declaration is classical.
+    DECLARING_EVENTS = 1
+    # The key came from a device that says it declares nothing, as release 1 does. `is_credible` will decide.
+    UNDECIDED = 2
+
+
+class Label(NamedTuple):
+    # The weakest KEM that protects the key anywhere; 0 if it is, or may be, classical.
+    suite: int = 0
+    # Whether anyone holds it to be post-quantum. If so, it never leaves by a classical path.
+    confined: bool = False
+    # The device that signs the session's events with ML-DSA, if they are signed.
+    signer: int | None = None
+    scope: Scope = Scope.ALL_EVENTS
+
+
+def is_credible(ed25519: str, devices: list[Device], *, is_list_current: bool) -> bool:
+    """Whether to take a device's word that a session without declarations is its own, and post-quantum.
+
+    `devices` are all that we ever saw of its user. If one is classical, the session may be that one's.
+    """
+    claimants = [device for device in devices if device.is_post_quantum and device.ed25519 == ed25519]
+    if any(device.trust == Trust.VERIFIED for device in claimants):
+        return True
+    upgraded = {device.ed25519 for device in devices if device.is_post_quantum}
+    return (
+        is_list_current
+        and any(device.listing == Listing.LISTED for device in claimants)
+        and all(device.pq_identity or device.ed25519 in upgraded for device in devices)
+    )

@@ -1,0 +1,73 @@
+-- Version 2 of the client store.
+
+-- The latest sync tokens, each with the one that it was asked for with. They show an answer that comes again.
+CREATE TABLE sync_tokens (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, since TEXT);
+
+-- The token since which a filter may have hidden changes of the room's state. Null if none did.
+ALTER TABLE rooms ADD COLUMN behind_since TEXT;
+CREATE INDEX followed_rooms ON rooms (room_id) WHERE loaded AND behind_since IS NULL;
+-- When the room became authenticated, and how many more syncs may bring what was sent unsigned before that.
+ALTER TABLE rooms ADD COLUMN authenticated_since INTEGER;
+ALTER TABLE rooms ADD COLUMN unsigned_syncs INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX rooms_taking_unsigned ON rooms (room_id) WHERE unsigned_syncs;
+
+-- Version 1 could miss changes of members, so each room's state is fetched afresh.
+UPDATE rooms SET loaded = 0;
+-- Rotation periods only shorten, and null now means that no encryption event has been seen.
+UPDATE rooms SET rotation_messages = coalesce(rotation_messages, 100),
+    rotation_period = coalesce(rotation_period, 604800000) WHERE encrypted;
+
+-- Which events a key's label holds for: see `Scope`. Labels from version 1 hold for all.
+ALTER TABLE room_keys ADD COLUMN scope INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX undecided_room_keys ON room_keys (sender) WHERE scope = 2;
+ALTER TABLE sealed_keys ADD COLUMN declared INTEGER NOT NULL DEFAULT 0;
+-- Either all events of a session declare its label, or none does.
+UPDATE outbound SET secret = NULL;
+
+-- The explicit rekeys that we made or heard of, in that order. Version 1 did not record their authors.
+-- `age` grows at each clean-up, so that one jump of the clock cannot make us forget a rekey.
+ALTER TABLE rekeys RENAME TO old_rekeys;
+CREATE TABLE rekeys (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    room_id TEXT NOT NULL,
+    epoch BLOB NOT NULL,
+    user_id TEXT,
+    digest BLOB,
+    age INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (room_id, epoch, digest)
+);
+INSERT INTO rekeys (room_id, epoch) SELECT room_id, epoch FROM old_rekeys ORDER BY created;
+DROP TABLE old_rekeys;
+
+-- For an epoch of ours, the last rekey that we had heard of when we drew it.
+ALTER TABLE epochs ADD COLUMN after_rekey INTEGER NOT NULL DEFAULT 0;
+UPDATE epochs SET after_rekey = (SELECT coalesce(max(id), 0) FROM rekeys) WHERE ours AND NOT retired;
+
+-- The ids of the rotating keys that a device has withdrawn in its rekeys, concatenated.
+CREATE TABLE withdrawn_keys (device INTEGER PRIMARY KEY, key_ids BLOB NOT NULL);
+
+-- The signing key of the device that a session is with. Anyone can list another's Curve25519 key as their own.
+ALTER TABLE olm_sessions ADD COLUMN ed25519 TEXT;
+UPDATE olm_sessions SET ed25519 = first.ed25519
+    FROM (SELECT curve25519, ed25519, min(id) FROM devices GROUP BY curve25519) AS first
+    WHERE first.curve25519 = olm_sessions.curve25519;
+
+-- The Megolm session of ours whose key a request carries.
+ALTER TABLE outbox ADD COLUMN session INTEGER;
+
+-- Without `ask_sender`, only our own devices are asked. `refused` is the index up to which the sender said no.
+ALTER TABLE wants ADD COLUMN ask_sender INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE wants ADD COLUMN refused INTEGER;
+
+-- The request prekeys whose answers we still wait for. Any other is deleted.
+CREATE TABLE awaited (
+    want INTEGER NOT NULL REFERENCES wants ON DELETE CASCADE,
+    prekey BLOB NOT NULL REFERENCES prekeys ON DELETE CASCADE,
+    device INTEGER,
+    PRIMARY KEY (want, prekey)
+) WITHOUT ROWID;
+CREATE INDEX awaited_by_prekey ON awaited (prekey);
+-- Version 1 did not record what a request asked for. Each stays while the oldest want before it does.
+INSERT INTO awaited (want, prekey) SELECT want, id FROM (
+    SELECT id, (SELECT min(id) FROM wants WHERE wants.created <= prekeys.created) AS want FROM prekeys WHERE kind = 3
+) WHERE want NOT NULL;

@@ -1,0 +1,57 @@
+"""Makes every failed request an `ErrorResponse`, whatever its body.
+
+nio judges an answer by its body alone. It takes a proxy's error page for `{}`, which is how many requests succeed.
+"""
+
+from typing import Any, TypeVar
+
+import nio
+
+from .._machine.http import RequestFailed
+
+E = TypeVar("E", bound=nio.ErrorResponse)
+
+_STATUS = "_pqmatrix_status"
+# nio makes these of a 401 that asks for a further step of authentication.
+_CHALLENGES = (nio.DeleteDevicesAuthResponse, nio.responses.RegisterInteractiveResponse)
+
+
+def error_body(status: int, body: object) -> dict[str, Any]:
+    """The server's own error if it gave one. Nothing is left in it that could pass for a success."""
+    if status == 401 and isinstance(body, dict) and "flows" in body:
+        return body
+    fields = body if isinstance(body, dict) else {}
+    shapes = {"errcode": str, "error": str, "retry_after_ms": int, "soft_logout": bool}
+    given = {name: fields[name] for name, shape in shapes.items() if isinstance(fields.get(name), shape)}
+    cause = f"status {status}" if status >= 300 else "no JSON"
+    return {"errcode": "M_UNKNOWN", "error": f"The server answered with {cause}", **given}
+
+
+def is_failure(response: nio.Response, status: int) -> bool:
+    return isinstance(response, nio.ErrorResponse) or (status == 401 and isinstance(response, _CHALLENGES))
+
+
+def as_error(response_class: type, body: dict[str, Any]) -> nio.ErrorResponse:
+    """The error that nio's method is declared to return, by nio's naming."""
+    name = response_class.__name__.removeprefix("Disk").removeprefix("Memory").removesuffix("Response")
+    kind = getattr(nio.responses, f"{name}Error", nio.ErrorResponse)
+    error: nio.ErrorResponse = kind(
+        body.get("error", "unknown error"),
+        body.get("errcode"),
+        body.get("retry_after_ms"),
+        body.get("soft_logout", False),
+    )
+    return error
+
+
+def as_response(kind: type[E], error: RequestFailed, **fields: str) -> E:
+    """For a request that the machine made."""
+    response = kind(str(error), error.errcode, error.retry_after_ms, **fields)  # type: ignore[arg-type]
+    setattr(response, _STATUS, error.status if error.was_sent else None)
+    return response
+
+
+def http_status(response: nio.Response) -> int | None:
+    """The status of the answer behind a response: 0 if none came, and None if no request failed."""
+    status: int | None = getattr(response, _STATUS, getattr(response.transport_response, "status", None))
+    return status
