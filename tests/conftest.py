@@ -17,6 +17,10 @@ if LIBOQS.is_dir():
     os.environ.setdefault("OQS_INSTALL_PATH", str(LIBOQS))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--defaults", action="store_true", help="run every shared server and its clients on defaults")
+
+
 @pytest.fixture(scope="session")
 def liboqs():
     """The `oqs` module. tests/liboqs/build.sh builds its library."""
@@ -34,20 +38,27 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def sqlite_server():
-    with Homeserver() as server:
+def sqlite_server(pytestconfig):
+    with Homeserver(defaults=pytestconfig.option.defaults) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def postgres_server(postgres):
-    with Homeserver(postgres=postgres) as server:
+def postgres_server(pytestconfig, postgres):
+    with Homeserver(postgres=postgres, defaults=pytestconfig.option.defaults) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def stock_server():
-    with Homeserver(module=False) as server:
+def stock_server(pytestconfig):
+    with Homeserver(module=False, defaults=pytestconfig.option.defaults) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def defaults_server():
+    """Synapse with its own sync cache, rate limits and presence. A `World` on it gives clients nio's default config."""
+    with Homeserver(defaults=True) as server:
         yield server
 
 

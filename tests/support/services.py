@@ -9,7 +9,7 @@ def require(present, service):
 
 
 def on(*servers):
-    """Run a test on each of "sqlite", "postgres" and "stock" (no module)."""
+    """Run a test on each of "sqlite", "postgres", "stock" (no module) and "defaults" (Synapse's and nio's own)."""
     return pytest.mark.parametrize("server", servers, indirect=True)
 
 

@@ -17,6 +17,8 @@ PQ, CLASSICAL = pqmatrix.Protection.POST_QUANTUM, pqmatrix.Protection.CLASSICAL
 MINUTE, HOUR, DAY = 60, 3600, 86400
 # Known to the tests that look inside stores. nio's default keeps each start quick.
 PICKLE_KEY = "DEFAULT_KEY"
+# How clients are set up, unless the server runs on Synapse's defaults: then they get nio's defaults too.
+USUAL_CONFIG = {"store_sync_tokens": True, "pickle_key": PICKLE_KEY, "max_timeouts": 2}
 
 
 def encryption(mode=None, **fields):
@@ -147,8 +149,8 @@ class World:
     def open(self, account, store=None, *, stock=False, pq=None, config=(), **more_config):
         store = store or self.folder / secrets.token_hex(4)
         Path(store).mkdir(exist_ok=True)
-        defaults = {"store_sync_tokens": True, "pickle_key": PICKLE_KEY, "max_timeouts": 2}
-        config = nio.AsyncClientConfig(**defaults | dict(config) | more_config)
+        usual = {} if self.server.has_defaults else USUAL_CONFIG
+        config = nio.AsyncClientConfig(**usual | dict(config) | more_config)
         arguments = {"homeserver": self.proxy.url, "store_path": str(store), "config": config}
         client = StockClient(**arguments) if stock else Client(**arguments, pq=pq)
         self.clients.append(client)

@@ -21,6 +21,17 @@ from .postgres import Postgres
 from .processes import Process, free_port
 
 _UNLIMITED = {"per_second": 1e6, "burst_count": 10**6}
+# Turns off presence, the sync cache and the rate limits, so that every request is answered at once and afresh.
+_UNHINDERED: dict[str, Any] = {
+    "presence": {"enabled": False},
+    "caches": {"sync_response_cache_duration": 0},
+    **dict.fromkeys(
+        ("rc_message", "rc_registration", "rc_room_creation", "rc_joins_per_room", "rc_key_requests"), _UNLIMITED
+    ),
+    "rc_login": dict.fromkeys(("address", "account", "failed_attempts"), _UNLIMITED),
+    "rc_joins": dict.fromkeys(("local", "remote"), _UNLIMITED),
+    "rc_invites": dict.fromkeys(("per_room", "per_user", "per_issuer"), _UNLIMITED),
+}
 # For measurements, which make weeks of claims within one hour of the module's clock.
 NO_CLAIM_LIMITS: dict[str, Any] = {"max_claims_per_hour_per_pair": 10**9, "max_claims_per_hour_per_target": 10**9}
 
@@ -45,13 +56,18 @@ class Homeserver:
         self,
         *,
         module: bool = True,
+        defaults: bool = False,
         postgres: Postgres | None = None,
         port: int = 0,
         folder: Path | None = None,
         **module_config: object,
     ) -> None:
-        """A given `folder` is kept, and may be that of an earlier server. Otherwise nothing is left behind."""
+        """A given `folder` is kept, and may be that of an earlier server. Otherwise nothing is left behind.
+
+        With `defaults`, Synapse keeps its own sync cache, rate limits and presence, as a real deployment does.
+        """
         self.has_module = module
+        self.has_defaults = defaults
         self.module_config = module_config
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -142,16 +158,7 @@ class Homeserver:
             "enable_registration_without_verification": True,
             "bcrypt_rounds": 4,
             "background_updates": {"sleep_duration_ms": 1},
-            "presence": {"enabled": False},
-            # Cached syncs would hide faults.
-            "caches": {"sync_response_cache_duration": 0},
-            **dict.fromkeys(
-                ("rc_message", "rc_registration", "rc_room_creation", "rc_joins_per_room", "rc_key_requests"),
-                _UNLIMITED,
-            ),
-            "rc_login": dict.fromkeys(("address", "account", "failed_attempts"), _UNLIMITED),
-            "rc_joins": dict.fromkeys(("local", "remote"), _UNLIMITED),
-            "rc_invites": dict.fromkeys(("per_room", "per_user", "per_issuer"), _UNLIMITED),
+            **({} if self.has_defaults else _UNHINDERED),
         }
 
     @contextmanager
