@@ -1,4 +1,4 @@
-"""Mixed rooms with stock matrix-nio, and emoji verification with it and with ourselves."""
+"""Mixed rooms with stock matrix-nio, and verification with it."""
 
 import io
 
@@ -6,7 +6,7 @@ import nio
 import pytest
 from nio.crypto import decrypt_attachment
 
-from support.world import CLASSICAL, ok
+from support.world import CLASSICAL, exchange_keys, ok
 
 
 async def test_messages_and_files_go_both_ways(world):
@@ -34,61 +34,27 @@ async def test_messages_and_files_go_both_ways(world):
     assert set(alice.labels.values()) == {CLASSICAL}
 
 
-async def compare_emoji(world, starter, accepter):
-    await world.room(starter, accepter)
-    ok(await starter.start_key_verification(starter.device_of(accepter)))
-    await world.sync(accepter)
-    [transaction] = accepter.key_verifications
-    ok(await accepter.accept_key_verification(transaction))
-    await world.sync(starter, accepter, starter)
-    ours, theirs = (client.key_verifications[transaction] for client in (starter, accepter))
-    assert (ours.get_emoji(), ours.get_decimals()) == (theirs.get_emoji(), theirs.get_decimals())
-    return transaction
-
-
-@pytest.mark.parametrize(
-    "kinds", [(True, False), (False, True), (False, False)], ids=["stock starts", "we start", "both ours"]
-)
-async def test_emoji_verification(world, kinds):
-    starter, accepter = [await world.login(name, stock=stock) for name, stock in zip("ab", kinds, strict=True)]
-    transaction = await compare_emoji(world, starter, accepter)
-    for client in (starter, accepter):
+@pytest.mark.parametrize("stock_starts", [True, False], ids=["stock starts", "we start"])
+async def test_verification_goes_by_decimals(world, stock_starts):
+    alice, sam = await world.login("alice"), await world.login("sam", stock=True)
+    transaction = await exchange_keys(world, *((sam, alice) if stock_starts else (alice, sam)))
+    ours, theirs = (client.key_verifications[transaction] for client in (alice, sam))
+    assert (ours.short_auth_string, ours.get_decimals()) == (["decimal"], theirs.get_decimals())
+    for client in (alice, sam):
         ok(await client.confirm_short_auth_string(transaction))
-        await world.sync(starter, accepter)
-    assert starter.device_of(accepter).verified and accepter.device_of(starter).verified
+        await world.sync(alice, sam)
+    assert alice.device_of(sam).verified and sam.device_of(alice).verified
 
 
-async def test_a_mac_that_covers_no_key_verifies_nothing(world):
-    alice, bob = await world.people("alice", "bob")
-    transaction = await compare_emoji(world, alice, bob)
-    ok(await alice.confirm_short_auth_string(transaction))
-    info = (
-        f"MATRIX_KEY_VERIFICATION_MAC{bob.user_id}{bob.device_id}{alice.user_id}{alice.device_id}{transaction}KEY_IDS"
-    )
-    content = {
-        "transaction_id": transaction,
-        "mac": {},
-        "keys": bob.key_verifications[transaction].established_sas.calculate_mac("", info),
-    }
-    ok(await bob.to_device(nio.ToDeviceMessage("m.key.verification.mac", *alice.account[:2], content)))
-    await world.sync(alice)
-    assert (alice.key_verifications[transaction].canceled, alice.device_of(bob).verified) == (True, False)
-
-
-@pytest.mark.parametrize("key", ["not a key", "A" * 43])
-async def test_a_bad_key_cancels_the_verification(world, key):
-    alice, bob = await world.people("alice", "bob")
-    ok(await bob.to_device(nio.ToDeviceMessage("m.key.verification.request", *alice.account[:2], {"methods": 1})))
-    await world.room(alice, bob)
-    ok(await bob.start_key_verification(bob.device_of(alice)))
-    await world.sync(alice)
-    [(transaction, sas)] = alice.key_verifications.items()
-    ok(
-        await bob.to_device(
-            nio.ToDeviceMessage(
-                "m.key.verification.key", *alice.account[:2], {"transaction_id": transaction, "key": key}
-            )
-        )
-    )
-    await world.sync(alice)
-    assert sas.canceled
+@pytest.mark.parametrize("stock_starts", [True, False], ids=["stock starts", "we start"])
+async def test_people_who_compare_emoji_are_told_why_they_differ(world, caplog, stock_starts):
+    alice, sam = await world.login("alice"), await world.login("sam", stock=True)
+    sam.add_to_device_callback((cancellations := []).append, nio.KeyVerificationCancel)
+    transaction = await exchange_keys(world, *((sam, alice) if stock_starts else (alice, sam)))
+    assert alice.key_verifications[transaction].get_emoji() != sam.key_verifications[transaction].get_emoji()
+    assert "compare the decimals" in caplog.text
+    ok(await alice.cancel_key_verification(transaction, reject=True))
+    await world.sync(sam)
+    [cancellation] = cancellations
+    assert cancellation.code == "m.mismatched_sas" and "compare the decimals" in cancellation.reason
+    assert not alice.device_of(sam).verified

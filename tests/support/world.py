@@ -51,6 +51,17 @@ async def until(condition, *clients, timeout=40):
                 await client.catch_up()
 
 
+async def exchange_keys(world, starter, accepter):
+    """Take an emoji verification to where people compare. Returns its transaction id."""
+    await world.room(starter, accepter)
+    ok(await starter.start_key_verification(starter.device_of(accepter)))
+    await world.sync(accepter)
+    [transaction] = accepter.key_verifications
+    ok(await accepter.accept_key_verification(transaction))
+    await world.sync(starter, accepter, starter)
+    return transaction
+
+
 class Talker:
     """What the tests add to either client class."""
 

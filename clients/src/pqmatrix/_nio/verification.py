@@ -41,9 +41,17 @@ class Verifications:
         return None
 
     def claim_step(self, message: nio.ToDeviceMessage) -> bool:
-        """False for a step that has gone out already. Bots send some that we do too, and a repeat cancels."""
+        """Whether this message should go out now.
+
+        False for a step that has gone out already: bots send some that we do too, and a repeat cancels. Also false for
+        a key that is too early, as in nio's own example. We send it ourselves when its turn comes.
+        """
         if not message.type.startswith(PREFIX):
             return True
+        sas = self.by_transaction.get(_step(message)[-1])
+        if message.type == PREFIX + "key" and sas and not sas.may_reveal_key:
+            self._unqueue(message)
+            return False
         is_new = _step(message) not in self._sent
         self._sent.setdefault(_step(message), datetime.now())
         if not is_new:
@@ -106,6 +114,7 @@ class Verifications:
     def _advance(self, sas: Sas, event: nio.KeyVerificationEvent) -> None:
         if isinstance(event, nio.KeyVerificationAccept):
             sas.receive_accept_event(event)
+            self._check_methods(sas)
             if not sas.canceled:
                 self.outgoing.append(sas.share_key())
         elif isinstance(event, nio.KeyVerificationKey):
@@ -132,6 +141,7 @@ class Verifications:
             sas = Sas.from_key_verification_start(self._me.user_id, self._me.device_id, self._me.ed25519, device, event)
         except ValueError:
             return
+        self._check_methods(sas)
         if sas.canceled:
             self.outgoing.append(sas.get_cancellation())
             return
@@ -139,6 +149,12 @@ class Verifications:
             earlier.cancel()
             self.outgoing.append(earlier.get_cancellation())
         self.by_transaction[event.transaction_id] = sas
+
+    def _check_methods(self, sas: Sas) -> None:
+        """Only a classical device may do without emoji. pqmatrix always offers them."""
+        row = self._devices.row(sas.other_olm_device)
+        if row and not row.is_classical:
+            sas.require_emoji()
 
     def _conclude(self, sas: Sas) -> None:
         if not sas.verified:
