@@ -5,7 +5,7 @@ JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 MLS := --manifest-path loadtest/openmls/Cargo.toml
 
-.PHONY: setup demo test test-kill test-install test-old-synapse fuzz lint load bench clean
+.PHONY: setup demo test test-defaults test-release test-kill test-install test-old-synapse fuzz lint load bench clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -35,6 +35,15 @@ $(JS)/node_modules: $(JS)/package-lock.json
 test: setup $(JS)/node_modules .tools/liboqs
 	cargo test $(CARGO) --release --locked
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The main client tests again, with Synapse's default caches and rate limits and nio's default client config.
+MAIN_TESTS := $(patsubst %,tests/client/test_%.py,main_job sending receiving recovery authenticated vault)
+test-defaults: setup
+	$(BIN)/pytest --defaults --numprocesses 2 --dist loadfile $(MAIN_TESTS)
+
+# The first run builds each past release under .tools/releases.
+test-release: setup
+	$(BIN)/pytest -m release tests/release
 
 test-kill: setup
 	$(BIN)/pytest -m kill
