@@ -74,7 +74,7 @@ async def test_an_event_whose_key_comes_late_is_delivered_once(world, stock, res
     assert (bob.texts, [bob.why_unreadable(event) for event in bob.unreadable]) == ([], [Unreadable.NO_KEY] * 2)
     ok(await alice.room_redact(room, redacted))
     if restart:
-        bob = await world.restart(bob)
+        bob = await world.restart(bob, store_sync_tokens=True)
     world.inject_mail(bob, *held, *held)
     await world.sync(bob, alice, rounds=3)
     assert (bob.texts, bob.labels) == (["late"], {"late": CLASSICAL if stock else PQ})
@@ -97,7 +97,7 @@ async def test_a_callback_that_raises_costs_no_other_event(world, interruption, 
         await bob.sync()
     earlier = []
     if restart:
-        earlier, bob = bob.texts, await world.restart(bob)
+        earlier, bob = bob.texts, await world.restart(bob, store_sync_tokens=True)
     await world.sync(bob)
     assert earlier + bob.texts == ["one", "two", "three"]
 
@@ -123,7 +123,7 @@ async def test_a_restarted_client_sends_without_sharing_again(world, full_state)
     room = await world.room(alice, bob)
     await alice.say(room, "before")
     await world.sync(alice, rounds=2)
-    alice = await world.restart(alice)
+    alice = await world.restart(alice, store_sync_tokens=True)
     ok(await alice.sync())
     ok(await alice.sync(full_state=full_state))
     assert (room in alice.rooms) == full_state

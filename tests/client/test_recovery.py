@@ -81,8 +81,8 @@ async def test_a_restored_backup(world, pair):
             await speaker.say(room, f"forgotten {number} {speaker.user_id}")
             await world.sync(alice, bob)
 
-    bob = await world.restart(bob, backup)
-    await world.sync(bob)
+    bob = await world.restart(bob, backup, store_sync_tokens=True)
+    await world.sync_past_cache(bob)
     await bob.say(room, "from the restored store")
     ok(await alice.room_rekey(room))
     await alice.say(room, "to the restored store")
@@ -127,6 +127,8 @@ async def test_a_restored_backup_with_a_stock_peer(world):
         await speaker.say(room, "forgotten")
         await world.sync(sam, bob)
     bob = await world.restart(bob, backup)
+    if world.server.has_defaults:
+        await world.sync_past_cache(bob)
     for body in ("wedges", "healed"):
         sam.invalidate_outbound_session(room)
         await sam.say(room, body)
@@ -143,7 +145,8 @@ async def test_a_store_that_was_reset_under_the_same_device_id(world, pair):
     await world.sync(bob)
     await bob.close()
     bob = world.open(bob.account)
-    await world.sync(bob, alice)
+    await world.sync_past_cache(bob)
+    await world.sync(alice)
     await alice.say(room, "to the new store")
     await bob.say(room, "from the new store")
     await world.sync(bob, alice)
@@ -157,7 +160,8 @@ async def test_a_verified_device_that_was_reset_gets_nothing_until_the_user_deci
     alice.verify_device(alice.device_of(bob))
     await bob.close()
     bob = world.open(bob.account)
-    await world.sync(bob, alice)
+    await world.sync_past_cache(bob)
+    await world.sync(alice)
     await alice.say(room, "withheld")
     await bob.say(room, "not verified")
     assert await alice.blockers(room) == [Blocker(bob.user_id, bob.device_id, Obstacle.IDENTITY_CHANGED)]

@@ -201,6 +201,14 @@ class World:
         for client in clients * rounds:
             await client.catch_up()
 
+    async def sync_past_cache(self, client):
+        """Sync until the client sees the present. A default Synapse first repeats the answers that it has cached."""
+        previous = client.next_batch
+        await client.catch_up()
+        while self.server.has_defaults and previous != client.next_batch:
+            previous = client.next_batch
+            await client.catch_up()
+
     async def raw_event(self, client, room_id, event_id):
         """An event as the server has it, fetched past the proxy and undecrypted."""
         async with self.proxy._session.get(
