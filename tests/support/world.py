@@ -17,6 +17,8 @@ PQ, CLASSICAL = pqmatrix.Protection.POST_QUANTUM, pqmatrix.Protection.CLASSICAL
 MINUTE, HOUR, DAY = 60, 3600, 86400
 # Known to the tests that look inside stores. nio's default keeps each start quick.
 PICKLE_KEY = "DEFAULT_KEY"
+# How clients are set up, unless the server runs on Synapse's defaults: then they get nio's defaults too.
+USUAL_CONFIG = {"store_sync_tokens": True, "pickle_key": PICKLE_KEY, "max_timeouts": 2}
 
 
 def encryption(mode=None, **fields):
@@ -47,6 +49,17 @@ async def until(condition, *clients, timeout=40):
             await asyncio.sleep(0.05)
             for client in clients:
                 await client.catch_up()
+
+
+async def exchange_keys(world, starter, accepter):
+    """Take an emoji verification to where people compare. Returns its transaction id."""
+    await world.room(starter, accepter)
+    ok(await starter.start_key_verification(starter.device_of(accepter)))
+    await world.sync(accepter)
+    [transaction] = accepter.key_verifications
+    ok(await accepter.accept_key_verification(transaction))
+    await world.sync(starter, accepter, starter)
+    return transaction
 
 
 class Talker:
@@ -147,8 +160,8 @@ class World:
     def open(self, account, store=None, *, stock=False, pq=None, config=(), **more_config):
         store = store or self.folder / secrets.token_hex(4)
         Path(store).mkdir(exist_ok=True)
-        defaults = {"store_sync_tokens": True, "pickle_key": PICKLE_KEY, "max_timeouts": 2}
-        config = nio.AsyncClientConfig(**defaults | dict(config) | more_config)
+        usual = {} if self.server.has_defaults else USUAL_CONFIG
+        config = nio.AsyncClientConfig(**usual | dict(config) | more_config)
         arguments = {"homeserver": self.proxy.url, "store_path": str(store), "config": config}
         client = StockClient(**arguments) if stock else Client(**arguments, pq=pq)
         self.clients.append(client)
@@ -186,6 +199,14 @@ class World:
 
     async def sync(self, *clients, rounds=1):
         for client in clients * rounds:
+            await client.catch_up()
+
+    async def sync_past_cache(self, client):
+        """Sync until the client sees the present. A default Synapse first repeats the answers that it has cached."""
+        previous = client.next_batch
+        await client.catch_up()
+        while self.server.has_defaults and previous != client.next_batch:
+            previous = client.next_batch
             await client.catch_up()
 
     async def raw_event(self, client, room_id, event_id):
