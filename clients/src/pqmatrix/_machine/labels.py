@@ -11,10 +11,12 @@ from .devices import Device, Listing, Trust
 
 
 class Scope(IntEnum):
+    """For events without a declaration, `is_credible` decides once whether the key's label holds."""
+
     ALL_EVENTS = 0
-    # An event without a declaration is classical.
+    # The key's sender says that every event declares, so the decision waits for one that does not.
     DECLARING_EVENTS = 1
-    # The key came from a device that says it declares nothing, as release 1 does. `is_credible` will decide.
+    # It does not say so, as release 1 does not. The decision is made as soon as we have its device list.
     UNDECIDED = 2
 
 

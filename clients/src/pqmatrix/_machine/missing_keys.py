@@ -27,9 +27,10 @@ class MissingKeys(Part):
         """Why no key that we hold opens the event."""
         if self._is_withheld(room_id, event):
             return Unreadable.WITHHELD
-        if event.origin_server_ts < self._rooms.get(room_id).member_since:
+        room = self._rooms.get(room_id)
+        if event.origin_server_ts < room.member_since:
             return Unreadable.BEFORE_JOIN
-        if event.origin_server_ts < self._store.get("created"):
+        if room.encrypted and event.origin_server_ts < self._store.get("created"):
             return Unreadable.BEFORE_LOGIN
         index = megolm_index(event.content.ciphertext)
         is_refused = self._wants.was_refused(room_id, event.content.session_id, event.sender, index)

@@ -121,16 +121,22 @@ class RoomKeys(Part):
             with self._store.transaction(durable=False):
                 for key in self.where(undecided):
                     if key.sender in senders:
-                        self.decided(key)
+                        self.decide(key)
 
     def decided(self, key: RoomKey) -> RoomKey:
-        """A label is decided once, at the latest when it is first used, so that it cannot rise afterwards."""
-        if key.scope != Scope.UNDECIDED:
+        """The key as it may be used or passed on. Without an answer to the query, we decide on what we have."""
+        return self.decide(key) if key.scope == Scope.UNDECIDED else key
+
+    def decide(self, key: RoomKey) -> RoomKey:
+        """Settle the label for events without a declaration. It is stored, so that it cannot rise afterwards."""
+        [key] = self.where("id = ?", key.id)
+        if key.scope == Scope.ALL_EVENTS:
             return key
-        devices = self._devices.where("user_id = ?", key.sender)
-        credible = is_credible(key.ed25519, devices, is_list_current=self._device_lists.is_current(key.sender))
+        devices, is_current = self._devices.where("user_id = ?", key.sender), self._device_lists.is_current(key.sender)
+        credible = key.origin == self._context.origin or is_credible(key.ed25519, devices, is_list_current=is_current)
         key = key._replace(scope=Scope.ALL_EVENTS, suite=key.suite if credible else 0)
-        self._store.run("UPDATE room_keys SET scope = ?, suite = ? WHERE id = ?", key.scope, key.suite, key.id)
+        self._store.run(_SAVE, *key)
+        self._queue_for_vault(key.id)
         return key
 
     def signer_of(self, key: RoomKey) -> wire.Signer | None:
@@ -188,7 +194,6 @@ class RoomKeys(Part):
             signer=label.signer if known.signer is None else known.signer,
             second_hand=known.second_hand and second_hand,
             secret=key.blob if is_better else known.secret,
-            scope=label.scope if label.scope == Scope.DECLARING_EVENTS else known.scope,
         )
         if merged != known:
             self._store.run(_SAVE, *merged)

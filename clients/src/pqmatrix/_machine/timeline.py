@@ -183,8 +183,8 @@ class Timeline(Part):
 
     def _label(self, room: Room, key: RoomKey, plaintext: Plaintext) -> Protection:
         declared = plaintext.declaration
-        if declared is None and key.scope == Scope.ALL_EVENTS:
-            declared = key.suite
+        if declared is None:
+            declared = key.suite if key.scope == Scope.ALL_EVENTS else self._room_keys.decide(key).suite
         suite = declared if type(declared) is int else 0
         if strength(suite) < strength(key.suite):
             suite = suite if strength(suite) >= room.min_strength else 0

@@ -121,8 +121,7 @@ class Vault(Part):
                ORDER BY vault_queue.id LIMIT ?""",
             limits.KEYS_PER_PARCEL,
         ):
-            with self._store.transaction(durable=False):
-                entries = [self._entry(self._room_keys.decided(RoomKey(*row[1:]))) for row in rows]
+            entries = [self._entry(self._room_keys.decided(RoomKey(*row[1:]))) for row in rows]
             count = sum(size <= limits.PARCEL_METADATA_BYTES for size in accumulate(len(entry[0]) for entry in entries))
             parcel = self._context.keyring.vault_pack(self._store.get("vault_writer"), entries[:count])
             body = {"id": self._store.get("vault_id"), "parcel": parcel}

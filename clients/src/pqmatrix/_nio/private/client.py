@@ -80,9 +80,10 @@ class BaseClient(nio.AsyncClient):
     def _latch(self, room_id: str, event_type: object, state_key: object, content: object) -> None:
         """For a state event that the application has set or read, apart from a sync."""
         if event_type == ENCRYPTION and not state_key:
-            self.encrypted_rooms.add(room_id)
             if self._crypto:
                 self._crypto.machine.rooms.latch(room_id, content if isinstance(content, dict) else {})
+            else:
+                self.encrypted_rooms.add(room_id)
 
     async def create_matrix_response(
         self,
