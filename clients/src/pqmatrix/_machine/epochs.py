@@ -49,8 +49,8 @@ class Epochs(Part):
     def draw(self, room_id: str, suite: int, roster: bytes, rekeys: Sequence[Rekey] = ()) -> Epoch:
         """A new epoch of ours, not yet stored."""
         now, roster_hash = self._context.now(), wire.roster_hash(roster)
-        names = b"".join(rekey.name for rekey in rekeys[: limits.NAMED_REKEYS]) or None
-        header = wire.encode(wire.EpochHeader(room_id, self._context.me.digest, now, suite, roster_hash, names))
+        names = b"".join(rekey.name for rekey in rekeys[: limits.NAMED_REKEYS])
+        header = wire.encode_header(wire.EpochHeader(room_id, self._context.me.digest, now, suite, roster_hash, names))
         epoch_id, secret = self._context.keyring.create_epoch(header)
         return Epoch(epoch_id, room_id, suite, now, now, True, True, False, header, secret, roster_hash, roster)
 

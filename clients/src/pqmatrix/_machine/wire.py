@@ -69,7 +69,7 @@ class Subject(IntEnum):
 Addition = Any
 
 
-class EpochHeader(Struct, array_like=True, omit_defaults=True, tag=1):
+class EpochHeader(Struct, array_like=True, tag=1):
     room_id: Name
     author: bytes
     created: Time
@@ -77,6 +77,12 @@ class EpochHeader(Struct, array_like=True, omit_defaults=True, tag=1):
     roster_hash: Hash
     # The rekeys that the author had heard of, as short ids.
     rekeys: Addition = None
+
+
+def encode_header(header: EpochHeader) -> bytes:
+    """The last element is left out if it names no rekey."""
+    elements = (EpochHeader.__struct_config__.tag, *msgspec.structs.astuple(header))
+    return encode(elements if header.rekeys else elements[:-1])
 
 
 def short_ids(joined: Addition) -> list[bytes]:
