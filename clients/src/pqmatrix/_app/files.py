@@ -14,9 +14,8 @@ import nio
 from nio.crypto.attachments import decrypt_attachment
 
 from .._nio.client import AsyncClient
+from .messages import Event, describe
 from .text import printable
-
-FileEvent = nio.RoomMessageMedia | nio.RoomEncryptedMedia
 
 _FORBIDDEN_IN_NAMES = re.compile('[<>:"|?*\ufffd]')
 _WINDOWS_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)")
@@ -58,15 +57,19 @@ async def send_file(
     return await client.room_send(room_id, "m.room.message", content, ignore_unverified_devices=ignore_unverified)
 
 
-async def save_file(client: AsyncClient, event: FileEvent, folder: Path) -> Path:
+async def save_file(client: AsyncClient, event: Event, folder: Path) -> Path:
     """Saves under the sender's name for the file, made safe, and numbered if that is taken."""
-    given = event.source["content"].get("filename")
-    name = _safe_name(given if isinstance(given, str) else event.body)
-    data = await _download(client, name, event.url)
-    if isinstance(event, nio.RoomEncryptedMedia):
+    message = describe(client, "", event)
+    if not (message and (attachment := message.content.attachment)):
+        raise FileError(f"This is {(message and message.content.remark) or 'not a file'}")
+    name = _safe_name(attachment.name)
+    data = await _download(client, name, attachment.url)
+    if keys := attachment.encryption:
         try:
-            data = await asyncio.to_thread(decrypt_attachment, data, event.key["k"], event.hashes["sha256"], event.iv)
-        except (nio.EncryptionError, KeyError, TypeError, ValueError) as error:
+            data = await asyncio.to_thread(
+                decrypt_attachment, data, keys["key"]["k"], keys["hashes"]["sha256"], keys["iv"]
+            )
+        except (nio.EncryptionError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise FileError(f"{name} is not the file that was sent: its hash or key does not match") from error
     try:
         return await asyncio.to_thread(_write_new, folder, Path(name), data)
@@ -92,8 +95,8 @@ async def _is_surely_plain(client: AsyncClient, room_id: str) -> bool:
     return is_plain and client.pq.min_mode == "preferred"
 
 
-async def _download(client: AsyncClient, name: str, url: object) -> bytes:
-    if not (isinstance(url, str) and _MXC.fullmatch(url)):
+async def _download(client: AsyncClient, name: str, url: str) -> bytes:
+    if not _MXC.fullmatch(url):
         raise FileError(f"{name} has no valid address on a Matrix server")
     try:
         response = await client.download(url)

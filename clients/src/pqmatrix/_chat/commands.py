@@ -8,7 +8,9 @@ from typing import NamedTuple, cast, get_args
 import nio
 from rich.console import Group
 
-from .._app.files import FileEvent, save_file
+from .._app.content import Kind
+from .._app.files import save_file
+from .._app.messages import describe
 from .._app.names import full_user_id
 from .._types import Mode
 from . import reports
@@ -172,10 +174,10 @@ class Commands:
         room = self.joined_room()
         timeline = room.timeline
         wanted = room.files[int(number) - 1 : int(number)] if number else timeline.order
-        events = (
-            timeline.events.get(item) for item in wanted if isinstance(item, str) and item not in timeline.deleted
-        )
-        if not (files := [event for event in events if isinstance(event, FileEvent)]):
+        present = timeline.events.keys() - timeline.deleted
+        events = (timeline.events[item] for item in wanted if isinstance(item, str) and item in present)
+        described = ((event, describe(self._client, room.id, event)) for event in events)
+        if not (files := [event for event, message in described if message and message.content.kind is Kind.FILE]):
             raise Failure("There is no such file in this room's history")
         self._person.tell("Fetching the file…")
         self._person.tell(f"Saved {await save_file(self._client, files[-1], self._downloads)}")

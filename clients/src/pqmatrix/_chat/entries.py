@@ -7,10 +7,11 @@ from datetime import datetime
 import nio
 
 from .. import AsyncClient, Protection
-from .._app.files import FileEvent
-from .timeline import Event, Gap, Timeline
-
-_RANKS = (Protection.NONE, Protection.CLASSICAL, Protection.POST_QUANTUM)
+from .._app import messages
+from .._app.content import Kind
+from .._app.conversation import Conversation, Link
+from .._app.messages import Event, describe
+from .timeline import Gap, Timeline
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Message:
     body: str = ""
     # Our own words about it.
     remark: str = ""
+    links: tuple[Link, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,73 +40,62 @@ Entry = Message | Note | Gap
 
 def entries(client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, files: list[str]) -> list[Entry]:
     """`files` lists the room's files by event id, and gains those that are new, so that each keeps its number."""
+    conversation = Conversation()
+    for event_id, event in timeline.originals.items():
+        if message := _describe(client, room, timeline, timeline.events.get(event_id, event)):
+            conversation.add(message)
     found: dict[str | Gap, Entry] = {}
     for item in timeline.order:
         if isinstance(item, Gap):
             found[item] = item
             continue
         event = timeline.events[item]
-        target, new_body = _edit_in(event)
-        if item in timeline.deleted or isinstance(event, nio.RedactedEvent):
-            if not target and "state_key" not in event.source and event.source.get("type") != "m.reaction":
-                found[item] = Note(item, f"A message of {event.source.get('sender')} was deleted")
-        elif message := _message(client, room, event, files):
-            original = timeline.events.get(target)
-            is_deleted = target in timeline.deleted or isinstance(original, nio.RedactedEvent)
-            if original and is_deleted and original.source.get("sender") == message.sender:
-                continue
-            if not (original and _may_edit(client, event, original)):
-                found[item] = message
-            elif isinstance(shown := found.get(target), Message):
-                found[target] = replace(shown, body=new_body, remark="edited")
-        elif "state_key" in event.source and (text := _change(event)):
-            found[item] = Note(item, f"{event.source.get('sender')} {text}")
+        message = _describe(client, room, timeline, event)
+        if message is None:
+            if text := _change(event):
+                found[item] = Note(item, f"{event.source.get('sender')} {text}")
+            continue
+        original = conversation.replaced_by(message)
+        if original and isinstance(shown := found.get(original.event_id or ""), Message):
+            found[shown.id] = replace(shown, body=conversation.text_of(message), remark="edited")
+        elif message.content.kind is Kind.DELETED:
+            what = "reaction" if message.event_type == "m.reaction" else "message"
+            found[item] = Note(item, f"A {what} of {message.sender} was deleted")
+        elif message.content.kind is not Kind.DELETION and not _edits_what_was_deleted(conversation, message):
+            found[item] = _entry(item, message, room, conversation, files)
+        conversation.add(message)
     return list(_with_dates(list(found.values())))
 
 
-def _message(client: AsyncClient, room: nio.MatrixRoom, event: Event, files: list[str]) -> Message | None:
-    source = event.source
-    sender = str(source.get("sender"))
-    user = room.users.get(sender)
-    message = Message(
-        source["event_id"],
-        sender,
+def _describe(client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, event: Event) -> messages.Message | None:
+    message = describe(client, room.room_id, event)
+    return message.as_deleted() if message and message.event_id in timeline.deleted else message
+
+
+def _edits_what_was_deleted(conversation: Conversation, edit: messages.Message) -> bool:
+    """The server keeps the edits of a deleted message, and they would bring its text back."""
+    original = conversation.find(edit.room_id, edit.refers_to) if edit.new_content else None
+    return bool(original and original.content.kind is Kind.DELETED and original.sender == edit.sender)
+
+
+def _entry(
+    event_id: str, message: messages.Message, room: nio.MatrixRoom, conversation: Conversation, files: list[str]
+) -> Message:
+    user, remark = room.users.get(message.sender), message.content.remark
+    if message.content.attachment:
+        if event_id not in files:
+            files.append(event_id)
+        remark = f"a file: /save {files.index(event_id) + 1}"
+    return Message(
+        event_id,
+        message.sender,
         str((user and user.display_name) or ""),
-        _time(source.get("origin_server_ts")),
-        client.protection(event),
-        getattr(event, "verified", False),
-    )
-    if (reason := client.why_unreadable(event)) or source.get("type") == "m.room.encrypted":
-        return replace(message, protection=None, remark=reason.value if reason else "it cannot be decrypted")
-    if isinstance(event, FileEvent):
-        if message.id not in files:
-            files.append(message.id)
-        return replace(message, body=event.body, remark=f"a file: /save {files.index(message.id) + 1}")
-    if isinstance(event, nio.RoomMessageEmote):
-        return replace(message, body=f"* {event.body}")
-    if isinstance(event, nio.RoomMessageFormatted | nio.StickerEvent):
-        return replace(message, body=event.body)
-    if source.get("type") == "m.room.message":
-        return replace(message, remark="a kind of message that this chat cannot show")
-    return None
-
-
-def _edit_in(event: Event) -> tuple[str, str]:
-    match event.source.get("content"):
-        case {"m.relates_to": {"rel_type": "m.replace", "event_id": str(target)}, "m.new_content": {"body": str(body)}}:
-            return target, body
-    return "", ""
-
-
-def _may_edit(client: AsyncClient, edit: Event, original: Event) -> bool:
-    """An edit takes the original's place and badge only if it deserves both. Any other stands as a message."""
-    return (
-        isinstance(edit, nio.RoomMessageFormatted)
-        and isinstance(original, nio.RoomMessageFormatted)
-        and not _edit_in(original)[0]
-        and edit.sender == original.sender
-        and edit.verified >= original.verified
-        and _RANKS.index(client.protection(edit)) >= _RANKS.index(client.protection(original))
+        message.time and message.time.astimezone(),
+        None if message.content.kind is Kind.UNREADABLE else message.protection,
+        message.verified,
+        conversation.text_of(message),
+        remark,
+        tuple(conversation.links(message)),
     )
 
 
@@ -133,13 +124,6 @@ def _change(event: Event) -> str | None:
         case nio.RoomUpgradeEvent():
             return f"replaced this room with {event.replacement_room}"
     return None
-
-
-def _time(milliseconds: object) -> datetime | None:
-    try:
-        return datetime.fromtimestamp(milliseconds / 1000) if isinstance(milliseconds, int) else None
-    except (OverflowError, OSError, ValueError):
-        return None
 
 
 def _with_dates(found: list[Entry]) -> Iterator[Entry]:

@@ -6,6 +6,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from .entries import Entry
+from .entries import Message as MessageEntry
 from .lines import lines
 from .timeline import Gap
 
@@ -31,6 +32,14 @@ class History(ScrollView, can_focus=False):
         top, height = self.scroll_offset.y, self.size.height
         nearby = self._lines[max(top - height, 0) : top + height]
         return next((entry for entry, _ in reversed(nearby) if isinstance(entry, Gap)), None)
+
+    @property
+    def missing_originals(self) -> list[str]:
+        """The ids of the events that the messages on the screen link to, and that are not at hand."""
+        top = self.scroll_offset.y
+        in_view = (entry for entry, _ in self._lines[top : top + self.size.height])
+        links = (link for entry in in_view if isinstance(entry, MessageEntry) for link in entry.links)
+        return list(dict.fromkeys(link.target for link in links if link.sender is None))
 
     def show(self, entries: list[Entry], *, from_end: bool = False) -> None:
         """The lowest line in view stays where it is, unless the view is following the end."""

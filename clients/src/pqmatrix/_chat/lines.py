@@ -3,6 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
+from .._app.conversation import Link
 from .._app.text import printable
 from .badges import badge, identifier, label, message_badge
 from .entries import Entry, Message, Note
@@ -36,8 +37,17 @@ def lines(entry: Entry, console: Console, width: int) -> list[Text]:
             and result[0].cell_len + name.cell_len <= width
         ):
             result[0] += name
+    for link in entry.links:
+        result += behind(" ┌ ", Text(_describe(link), _MUTED), then=" ┆ ")
     if entry.body:
         result += behind(" │ ", Text(printable(entry.body, multiline=True)))
     if entry.remark:
-        result += behind(" └ ", Text(entry.remark, f"italic {_MUTED}"))
+        result += behind(" └ ", Text(label(entry.remark), f"italic {_MUTED}"))
     return result
+
+
+def _describe(link: Link) -> str:
+    if link.sender is None:
+        return f"{link.words} a message that has not been fetched"
+    excerpt = f": “{label(link.excerpt)}”" if link.excerpt else ""
+    return f"{link.words} {identifier(link.sender)} ({link.label}){excerpt}"

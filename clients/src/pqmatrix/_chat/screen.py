@@ -146,6 +146,10 @@ class ChatScreen(Screen[None]):
         if (gap := self._history.gap_in_reach) and not self._is_fetching:
             self._is_fetching = True
             self._start(self._fetch(room, gap))
+        wanted = [target for target in self._history.missing_originals if target not in room.timeline.asked_for]
+        if wanted and not self.session.trouble:
+            room.timeline.asked_for.update(wanted)
+            self._start(self.session.fetch_originals(room, wanted))
         if self._history.is_at_end and not self.session.trouble:
             if room.state.unread_notifications:
                 room.state.unread_notifications = 0

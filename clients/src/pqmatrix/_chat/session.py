@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import nio
 
 from .. import AsyncClient, RoomStatus
+from .._app.conversation import fetch_with_edits
 from .entries import Entry, entries
 from .failures import Failure, LoginEnded, answer
 from .timeline import Gap, Timeline
@@ -64,7 +65,7 @@ class Session:
     def open(self, room: Room | None) -> None:
         self.current = room
         if room:
-            room.timeline.decrypt_again(self.client)
+            room.timeline.decrypt_again(self.client, room.id)
         self._on_change()
 
     async def keep_syncing(self) -> None:
@@ -114,6 +115,15 @@ class Session:
         room.timeline.fill(gap, page)
         self._on_change()
 
+    async def fetch_originals(self, room: Room, event_ids: list[str]) -> None:
+        timeline = room.timeline
+        for event_id in event_ids:
+            events = await fetch_with_edits(self.client, room.id, event_id)
+            timeline.add_originals(events)
+            if self.trouble and not events:
+                timeline.asked_for.discard(event_id)
+            self._on_change()
+
     async def send_receipt(self, room: Room) -> None:
         """A receipt that fails is made up for by the next."""
         if newest := room.read_up_to:
@@ -156,7 +166,7 @@ class Session:
                 self._unchecked.add(room.id)
         self._has_unchecked.set()
         if self.current:
-            self.current.timeline.decrypt_again(client)
+            self.current.timeline.decrypt_again(client, self.current.id)
 
     def _room(self, state: nio.MatrixRoom) -> Room:
         room = self.rooms.setdefault(state.room_id, Room(state))

@@ -1,16 +1,13 @@
 """One room's events in order, with a gap wherever some have not been fetched."""
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import nio
 
-from .. import AsyncClient, Unreadable
-
-Event = nio.Event | nio.BadEvent | nio.UnknownBadEvent
-_KEY_IS_MISSING = (Unreadable.NO_KEY, Unreadable.WITHHELD, Unreadable.BEFORE_KEY)
+from .. import AsyncClient
+from .._app.messages import KEY_IS_MISSING, Event, decrypted
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +21,10 @@ class Timeline:
         self.order: list[str | Gap] = [Gap(token)] if token else []
         self.events: dict[str, Event] = {}
         self.deleted: set[str] = set()
+        # Events that were fetched on their own because a message links to them, each followed by its edits.
+        self.originals: dict[str, Event] = {}
+        # The ids that have been asked for in that way, with or without success.
+        self.asked_for: set[str] = set()
 
     @property
     def newest_id(self) -> str | None:
@@ -43,8 +44,12 @@ class Timeline:
         rest = [] if is_closed else [Gap(page.end)]
         self.order[position : position + 1] = [*rest, *self._take(page.chunk[::-1])]
 
-    def decrypt_again(self, client: AsyncClient) -> None:
+    def add_originals(self, events: list[Event]) -> None:
+        self.originals |= {event_id: event for event in events if (event_id := _id_of(event))}
+
+    def decrypt_again(self, client: AsyncClient, room_id: str) -> None:
         """Also covers fetched history, which the client does not bring back when its key comes."""
+        self.originals = {event_id: decrypted(client, room_id, event) for event_id, event in self.originals.items()}
         sessions = defaultdict(list)
         for event in map(self.events.get, (item for item in reversed(self.order) if isinstance(item, str))):
             if isinstance(event, nio.MegolmEvent):
@@ -53,9 +58,8 @@ class Timeline:
             # A key opens a session from some point on, so the newest event shows whether anything has changed.
             for event in events:
                 reason = client.why_unreadable(event)
-                with suppress(nio.EncryptionError):
-                    self.events[event.event_id] = client.decrypt_event(event)
-                if client.why_unreadable(self.events[event.event_id]) is reason and reason in _KEY_IS_MISSING:
+                self.events[event.event_id] = decrypted(client, room_id, event)
+                if client.why_unreadable(self.events[event.event_id]) is reason and reason in KEY_IS_MISSING:
                     break
 
     def _take(self, events: list[Any]) -> list[str]:

@@ -14,6 +14,8 @@ from .._app.text import printable
 
 # Starts every line that begins with someone else's text.
 QUOTE = "  | "
+# Starts a line that repeats the text of another message than the one that is being printed.
+EXCERPT = "  > "
 # The profile that a suggested `pqmatrix ...` must name, or it would act on another login.
 suggested_profile: ContextVar[str | None] = ContextVar("suggested_profile", default=None)
 
@@ -27,9 +29,8 @@ class Output:
             _write(sys.stdout, json.dumps(data))
         else:
             for line in lines:
-                _write(
-                    sys.stdout, _fold(printable(line if line.startswith(QUOTE) else _with_profile(line)), sys.stdout)
-                )
+                is_ours = not line.startswith((QUOTE, EXCERPT))
+                _write(sys.stdout, _fold(printable(_with_profile(line) if is_ours else line), sys.stdout))
 
 
 def note(text: str) -> None:
@@ -60,12 +61,13 @@ def _fold(line: str, stream: TextIO) -> str:
     if not (stream.isatty() and width > 2 * len(QUOTE)):
         return line
     rows, used = [""], 0
+    mark = EXCERPT if line.startswith(EXCERPT) else QUOTE
     for character in line:
         # Terminals disagree about joiners and emoji, so all but ASCII counts at its widest.
         cells = 1 if character.isascii() else 2
         if used + cells > width:
-            rows.append(QUOTE)
-            used = len(QUOTE)
+            rows.append(mark)
+            used = len(mark)
         rows[-1] += character
         used += cells
     return "\n".join(rows)

@@ -1,7 +1,8 @@
 """`history`."""
 
+from ..._app.messages import decrypted, describe
 from ..invocation import Invocation
-from ..messages import decrypted, going_back, is_message, show
+from ..messages import Printer, going_back
 from ..names import find_room
 from ..session import synced
 
@@ -11,9 +12,10 @@ async def history(call: Invocation) -> None:
         room_id = (await find_room(client, call.arguments.room)).room_id
         found = []
         async for event in going_back(client, room_id, client.next_batch):
-            if is_message(client, event := decrypted(client, room_id, event)):
+            if describe(client, room_id, event := decrypted(client, room_id, event)):
                 found.append(event)
             if len(found) == call.arguments.count:
                 break
+        printer = Printer(call, client)
         for event in reversed(found):
-            await show(call, client, room_id, event)
+            await printer.show(room_id, event)

@@ -2,14 +2,14 @@
 
 import asyncio
 import json
-from typing import Any
 
 import nio
 
 from ... import AsyncClient, Unreadable
+from ..._app.messages import KEY_IS_MISSING, Event, decrypted
 from ..errors import Exit, Failure, ok, reaching
 from ..invocation import Invocation
-from ..messages import decrypted, going_back, is_message, show
+from ..messages import Printer, going_back
 from ..names import room_name
 from ..output import note
 from ..place import Place
@@ -17,7 +17,7 @@ from ..session import connected, first_sync
 
 _POLL_MILLISECONDS = 30_000
 _RETRY_SECONDS = 5
-_KEY_MAY_COME = (Unreadable.NO_KEY, Unreadable.WITHHELD, Unreadable.BEFORE_KEY, Unreadable.WRONG_SENDER)
+_KEY_MAY_COME = (*KEY_IS_MISSING, Unreadable.WRONG_SENDER)
 
 
 async def listen(call: Invocation) -> None:
@@ -35,6 +35,7 @@ class _Listener:
     def __init__(self, call: Invocation, client: AsyncClient) -> None:
         self._call = call
         self._client = client
+        self._printer = Printer(call, client)
         self.place = Place.load(call.profile)
 
     async def follow(self) -> None:
@@ -78,14 +79,13 @@ class _Listener:
             self._show_invite(self._client.invited_rooms[room_id])
         for room_id, event in arrived:
             event = decrypted(self._client, room_id, event)
-            if is_message(self._client, event):
-                await show(self._call, self._client, room_id, event)
+            await self._printer.show(room_id, event)
             if self._client.why_unreadable(event) in _KEY_MAY_COME:
                 self.place.waiting.append((room_id, json.dumps(event.source)))
         self.place.since = response.next_batch
         self.place.save(self._call.profile)
 
-    async def _with_gap(self, room_id: str, timeline: nio.Timeline, *, is_joined: bool) -> list[Any]:
+    async def _with_gap(self, room_id: str, timeline: nio.Timeline, *, is_joined: bool) -> list[Event]:
         missed = []
         if timeline.limited and timeline.prev_batch and self.place.since:
             try:
@@ -102,8 +102,7 @@ class _Listener:
         for room_id, source in list(self.place.waiting):
             event = decrypted(self._client, room_id, nio.Event.parse_event(json.loads(source)))
             if not isinstance(event, nio.MegolmEvent):
-                if is_message(self._client, event):
-                    await show(self._call, self._client, room_id, event)
+                await self._printer.show(room_id, event)
                 self.place.waiting.remove((room_id, source))
 
     def _show_invite(self, room: nio.MatrixInvitedRoom) -> None:

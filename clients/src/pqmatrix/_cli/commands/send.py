@@ -8,9 +8,9 @@ import nio
 
 from ... import AsyncClient, Obstacle, Protection, RoomStatus
 from ..._app.files import send_file
+from ..._app.labels import LABELS
 from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
-from ..messages import LABELS
 from ..names import find_room, room_name
 from ..output import count, note
 from ..prompts import read_input

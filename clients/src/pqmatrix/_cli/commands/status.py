@@ -3,9 +3,9 @@
 import nio
 
 from ... import AsyncClient, RoomStatus
+from ..._app.labels import LABELS
 from ..errors import ok
 from ..invocation import Invocation
-from ..messages import LABELS
 from ..names import find_room, room_name
 from ..session import synced
 
