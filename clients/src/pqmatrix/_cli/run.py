@@ -6,7 +6,8 @@ import runpy
 import sys
 from pathlib import Path
 
-from .. import Settings, install
+from .. import Settings
+from .children import install_for_all
 from .errors import Exit, Failure
 
 
@@ -28,7 +29,7 @@ def prepare_target(target: list[str], *, is_module: bool) -> None:
 
 
 def run_bot(target: list[str], settings: Settings, *, is_module: bool) -> None:
-    install(settings)
+    install_for_all(settings)
     sys.argv = target
     if is_module:
         runpy.run_module(target[0], run_name="__main__", alter_sys=True)
