@@ -80,23 +80,61 @@ async def test_edits_and_deletions_never_gain_a_badge(world):
     alice, bob, eve = await world.people("alice", "bob", "eve")
     room = await world.room(alice, bob, eve)
     original, regretted = await bob.say(room, "pay 10"), await bob.say(room, "oops")
-    async with chatting(await world.restart(alice)) as seat:
+    async with chatting(await world.restart(alice), size=(140, 24)) as seat:
         await seat.see("oops")
         ok(await bob.room_redact(room, regretted))
         ok(await bob.room_send(room, "m.room.message", edit(original, "pay 20"), ignore_unverified_devices=True))
         await send_in_the_clear(bob, room, edit(original, "pay 30"))
         ok(await eve.room_send(room, "m.room.message", edit(original, "pay 40"), ignore_unverified_devices=True))
         await seat.see("pay 40")
-        assert [re.sub(r" \d\d:\d\d", "", line) for line in seat.history if line][-8:] == [
+        refused = f" ┌ edit, not applied, of {bob.user_id} (post-quantum, unverified): “pay 20”"
+        assert [re.sub(r" \d\d:\d\d", "", line) for line in seat.history if line][-10:] == [
             f"[PQ ?] {bob.user_id}",
             " │ pay 20",
             " └ edited",
             f" · A message of {bob.user_id} was deleted",
             f"[PLAIN] {bob.user_id}",
+            refused,
             " │ * pay 30",
             f"[PQ ?] {eve.user_id}",
+            refused,
             " │ * pay 40",
         ]
+
+
+async def test_polls_reactions_and_odd_messages_show_and_replies_quote_their_question(world, tmp_path):
+    alice, bob = await world.people("alice", "bob")
+    room = await world.room(alice, bob, mode="required")
+
+    async def post(event_type, content):
+        return ok(await bob.room_send(room, event_type, content, ignore_unverified_devices=True)).event_id
+
+    question = await bob.say(room, "Shall I pay?")
+    alice = await world.restart(alice)
+    # The history before the chat's first sync stays out of reach, so the question must be fetched on its own.
+    world.proxy.after("/messages", lambda exchange: exchange.response.update(chunk=[], end=exchange.response["start"]))
+    world.proxy.after("/sync", lambda e: e.response["rooms"]["join"][room]["timeline"].update(events=[]), times=1)
+    async with chatting(alice, tmp_path / "saved", size=(140, 45)) as seat:
+        await bob.say(room, "Shall I delete it all?")
+        reply = {"m.in_reply_to": {"event_id": question}}
+        await post("m.room.message", {"msgtype": "m.text", "body": "Yes, do it", "m.relates_to": reply})
+        options = [{"m.id": "a", "m.text": [{"body": "Pizza"}]}]
+        poll = await post(
+            "m.poll.start", {"m.poll": {"question": {"m.text": [{"body": "Lunch?"}]}, "answers": options}}
+        )
+        reference = {"rel_type": "m.reference", "event_id": poll}
+        await post("m.poll.response", {"m.selections": ["a"], "m.relates_to": reference})
+        await post("m.reaction", {"m.relates_to": {"rel_type": "m.annotation", "event_id": poll, "key": "+1"}})
+        await post("org.example.[PQ ✓]", {"body": "odd"})
+        await post("m.room.message", {"msgtype": "m.file", "body": "a.txt", "url": "mxc://localhost/a"})
+        await seat.see(r"┌ reply to .*“Shall I pay\?”.*\n.*│ Yes, do it")
+        await seat.see(
+            r"│ Lunch\?.*\n.*│ - Pizza(?s:.*)┌ answer to .*Lunch.*\n.*│ Pizza(?s:.*)┌ reaction to .*\n.*│ \+1"
+        )
+        await seat.see(r"│ odd.*\n.*org\.example\.\(PQ(?s:.*)\[PLAIN\].*\n.*│ a\.txt")
+        await seat.enter("/save")
+        await seat.see("! This is a file that is not encrypted")
+        assert not world.proxy.seen("/download/")
 
 
 async def test_hostile_text_fakes_nothing(world):
