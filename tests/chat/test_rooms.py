@@ -96,9 +96,7 @@ async def test_invitations_and_unread_counts_from_before_the_start(world):
         await seat.see(r"\+1 Boat")
 
         ok(await bob.room_kick(rooms[0], alice.user_id))
-        await seat.see(r"Ctrl\+N opens a room")
-        await seat.pilot.press("enter")
-        await seat.see("No room is open")
+        await seat.see(r"\[REMOVED\] Attic")
         assert seat.draft == "for the attic"
         await seat.pilot.press("ctrl+q")
         await seat.see("has not been sent")

@@ -18,7 +18,7 @@ from .badges import LEGEND, label
 from .failures import Failure, answer
 from .person import Person
 from .sending import Sender
-from .session import Room, Session
+from .session import Room, Session, joined
 from .trust import Trust
 
 _MODES = "|".join(get_args(Mode))
@@ -94,13 +94,8 @@ class Commands:
             values[0] = full_user_id(self._client, user)
         await command.run(*values)
 
-    def joined_room(self) -> Room:
-        room = self._session.current
-        if room is None:
-            raise Failure("No room is open. /create or /join one")
-        if room.is_invite:
-            raise Failure("You have not joined this room. /accept or /decline the invitation")
-        return room
+    def _joined_room(self) -> Room:
+        return joined(self._session.current)
 
     def _invitation(self) -> Room:
         room = self._session.current
@@ -123,30 +118,33 @@ class Commands:
         self._person.go_to(created.room_id)
 
     async def _join(self, address: str) -> None:
-        joined: nio.JoinResponse = await answer(self._client.join(address))
-        self._person.go_to(joined.room_id)
+        entered: nio.JoinResponse = await answer(self._client.join(address))
+        self._person.go_to(entered.room_id)
 
     async def _accept(self) -> None:
         await self._join(self._invitation().id)
 
     async def _decline(self) -> None:
-        await answer(self._client.room_leave(self._invitation().id))
+        await self._session.leave(self._invitation())
 
     async def _invite(self, user_id: str) -> None:
-        await answer(self._client.room_invite(self.joined_room().id, user_id))
+        await answer(self._client.room_invite(self._joined_room().id, user_id))
 
     async def _leave(self) -> None:
-        room = self.joined_room()
+        if (room := self._session.current) and room.departure:
+            await self._session.leave(room)
+            return
+        room = self._joined_room()
         question = f"Leave “{label(room.state.display_name)}”? You may need an invitation to come back."
         if await self._person.ask("Leave the room", question, "Leave"):
-            await answer(self._client.room_leave(room.id))
+            await self._session.leave(room)
 
     async def _info(self) -> None:
-        room = self.joined_room()
+        room = self._joined_room()
         await self._person.ask("This room", reports.room_details(room, await self._session.check(room)))
 
     async def _policy(self, mode: Mode) -> None:
-        room = self.joined_room()
+        room = self._joined_room()
         question = f"Make this room encrypted, with the policy {mode}? A policy can never be loosened."
         if mode != "preferred":
             question += " Devices that do not use pqmatrix will not be able to read new messages."
@@ -155,12 +153,12 @@ class Commands:
             self._person.tell(f"The policy is {(await self._session.check(room)).mode}")
 
     async def _rekey(self) -> None:
-        room = self.joined_room()
+        room = self._joined_room()
         await self._sender.minding_trust(lambda ignore: answer(self._client.room_rekey(room.id, ignore)))
         self._person.tell("The room has new keys")
 
     async def _send(self, typed: str) -> None:
-        room = self.joined_room()
+        room = self._joined_room()
         try:
             # Terminals put quotes around a file that is dropped on them.
             path = Path(re.sub(r"""^(['"])(.+)\1$""", r"\2", typed)).expanduser()
@@ -171,7 +169,7 @@ class Commands:
         self._person.tell(f"Sent {path.name}")
 
     async def _save(self, number: str) -> None:
-        room = self.joined_room()
+        room = self._joined_room()
         timeline = room.timeline
         wanted = room.files[int(number) - 1 : int(number)] if number else timeline.order
         present = timeline.events.keys() - timeline.deleted

@@ -31,15 +31,23 @@ def device_name(device: OlmDevice) -> str:
     return f"{identifier(device.user_id)} {identifier(device.id)}"
 
 
+def mark_of(room: Room) -> Text:
+    if room.departure:
+        return badge(room.departure.badge)
+    return badge("INVITE") if room.is_invite else room_badge(room.status)
+
+
 def heading(room: Room) -> Text:
     """Two lines: the room's own words, and ours."""
     state = room.state
     topic = f" · {label(state.topic)}" if state.topic else ""
-    if isinstance(state, nio.MatrixInvitedRoom):
-        mark, summary = badge("INVITE"), f"Invited by {identifier(str(state.inviter))}"
+    if room.departure:
+        summary = "You are no longer in this room"
+    elif isinstance(state, nio.MatrixInvitedRoom):
+        summary = f"Invited by {identifier(str(state.inviter))}"
     else:
-        mark, summary = room_badge(room.status), _summary(room.status)
-    return Text.assemble(mark, " ", (label(state.display_name), "bold"), (topic, "dim"), "\n", summary)
+        summary = _summary(room.status)
+    return Text.assemble(mark_of(room), " ", (label(state.display_name), "bold"), (topic, "dim"), "\n", summary)
 
 
 def _summary(status: RoomStatus | None) -> str:

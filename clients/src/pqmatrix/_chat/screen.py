@@ -15,6 +15,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
 from .. import AsyncClient, Protection
+from .._app.text import printable
 from . import reports
 from .badges import label
 from .commands import Commands
@@ -23,7 +24,7 @@ from .entries import Entry, Note
 from .failures import Failure, as_failure
 from .history import History
 from .sending import Sender
-from .session import Room, Session
+from .session import Room, Session, joined
 from .timeline import Gap
 from .trust import Trust
 from .widgets import Composer, RoomList
@@ -31,6 +32,7 @@ from .widgets import Composer, RoomList
 _REFETCH_SECONDS = 3
 _NO_ROOM = Note("", "You are in no room. /create NAME makes one, /join enters one, and F1 tells more.")
 _INVITED = Note("", "/accept or /decline this invitation.")
+_GONE = Note("", "Nothing can be sent here. Ctrl+N opens a room, and /leave takes this one off the list.")
 
 
 class ChatScreen(Screen[None]):
@@ -100,11 +102,11 @@ class ChatScreen(Screen[None]):
             return await self.app.push_screen_wait(Dialog(heading, body, *choices))
 
     def hand_back(self, room: Room | None, text: str) -> None:
-        if room and room is not self.session.current and room.id in self.session.rooms:
+        if room and room is not self.session.current and self.session.rooms.get(room.id) is room:
             room.draft = "\n".join(filter(None, (text, room.draft)))
         elif room and room is not self.session.current:
             # In another room's box, one key would send it to the wrong people.
-            self._start(self.ask("Not sent, and you are no longer in that room", text))
+            self._start(self.ask("Not sent, and you are no longer in that room", printable(text, multiline=True)))
         else:
             self._composer.put("\n".join(filter(None, (text, self._composer.text))))
 
@@ -138,7 +140,7 @@ class ChatScreen(Screen[None]):
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self._set_line("notice", "")
-        self._start(self._submit(event.text))
+        self._start(self._submit(event.text, event.room))
 
     def on_history_moved(self) -> None:
         if (room := self._shown) is None:
@@ -158,14 +160,15 @@ class ChatScreen(Screen[None]):
                 room.read_up_to = newest
                 self._start(self.session.send_receipt(room))
 
-    async def _submit(self, text: str) -> None:
-        room = self.session.current
+    async def _submit(self, text: str, room: Room | None) -> None:
         try:
             with as_failure():
                 if _is_command(text):
+                    if room is not self.session.current:
+                        raise Failure(f"Not done, since another room has opened: {text}")
                     await self._commands.run(text)
                 else:
-                    self._sender.waiting.append((self._commands.joined_room(), text))
+                    self._sender.waiting.append((joined(room), text))
                     self._note_change()
                     await self._sender.flush()
         except Failure:
@@ -205,8 +208,9 @@ class ChatScreen(Screen[None]):
     # Drawing.
 
     def on_chat_screen_changed(self) -> None:
+        self._drop_dismissed_rooms()
         session, rooms = self.session, self._sorted_rooms()
-        if awaited := session.rooms.get(self._awaited_room or ""):
+        if (awaited := session.rooms.get(self._awaited_room or "")) and not awaited.departure:
             self._open(awaited)
         elif session.current not in rooms:
             # With text in the box, the next Enter would send it to a room that the person did not choose.
@@ -223,7 +227,20 @@ class ChatScreen(Screen[None]):
         self._composer.border_subtitle = "Sending…" if self._sender.waiting else None
         self.on_history_moved()
 
+    def _drop_dismissed_rooms(self) -> None:
+        """A room that still has unsent text stays, so that the text never ends up in another room's box."""
+        for room in list(self.session.rooms.values()):
+            if room.departure and room.is_dismissed:
+                draft = self._composer.text if room is self.session.current else room.draft
+                if draft or any(other is room for other, _ in self._sender.waiting):
+                    room.is_dismissed = False
+                else:
+                    del self.session.rooms[room.id]
+
     def _entries(self, room: Room | None) -> list[Entry]:
+        if room and room.departure:
+            earlier = [] if room.is_invite else self.session.entries(room)
+            return [*earlier, Note("why", room.departure.explanation), _GONE]
         if room:
             return [_INVITED] if room.is_invite else self.session.entries(room)
         if self.session.rooms:
@@ -246,11 +263,12 @@ class ChatScreen(Screen[None]):
             self._composer.put(room.draft)
         elif room and room.draft:
             self._composer.put("\n".join(filter(None, (room.draft, self._composer.text))))
+        self._composer.room = room
         self.session.open(room)
 
     def _sorted_rooms(self) -> list[Room]:
         rooms = self.session.rooms.values()
-        return sorted(rooms, key=lambda room: (room.is_invite, label(room.state.display_name).casefold(), room.id))
+        return sorted(rooms, key=lambda room: (not room.is_joined, label(room.state.display_name).casefold(), room.id))
 
     def _set_line(self, name: str, text: str) -> Static:
         line = self.query_one(f"#{name}", Static)

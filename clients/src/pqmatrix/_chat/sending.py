@@ -38,7 +38,8 @@ class Sender:
                     unsent = [text for other, text in self.waiting if other is room]
                     self.waiting = [item for item in self.waiting if item[0] is not room]
                     self._person.hand_back(room, "\n".join(unsent))
-                    self._person.tell(f"Not sent: {failure}", is_failure=True)
+                    cause = room.departure.explanation if room.departure else failure
+                    self._person.tell(f"Not sent: {cause}", is_failure=True)
 
     async def send_file(self, room: Room, path: Path) -> None:
         await self._ask_if_plain(room)
@@ -79,6 +80,7 @@ class Sender:
         del self._transactions[room.id]
 
     async def _ask_if_plain(self, room: Room) -> None:
+        room.check_not_left()
         # Encryption never goes off again, so only its absence needs a fresh look.
         if room.id in self._plain_is_allowed or (room.status and room.status.protection is not Protection.NONE):
             return
@@ -90,3 +92,4 @@ class Sender:
             if not await self._person.ask("Not encrypted", question, "Send unencrypted"):
                 raise Failure("The room is not encrypted")
             self._plain_is_allowed.add(room.id)
+            room.check_not_left()

@@ -10,6 +10,7 @@ import nio
 
 from .. import AsyncClient, RoomStatus
 from .._app.conversation import fetch_with_edits
+from .departure import Departure, departure
 from .entries import Entry, entries
 from .failures import Failure, LoginEnded, answer
 from .timeline import Gap, Timeline
@@ -28,6 +29,10 @@ class Room:
     files: list[str] = field(default_factory=list)
     read_up_to: str | None = None
     draft: str = ""
+    # Set once the account is out of the room. It stays listed, with its history and draft, until it is dismissed.
+    departure: Departure | None = None
+    # Whether it may leave the list as soon as the account is out of it.
+    is_dismissed: bool = False
 
     @property
     def id(self) -> str:
@@ -36,6 +41,24 @@ class Room:
     @property
     def is_invite(self) -> bool:
         return isinstance(self.state, nio.MatrixInvitedRoom)
+
+    @property
+    def is_joined(self) -> bool:
+        return not (self.is_invite or self.departure)
+
+    def check_not_left(self) -> None:
+        if self.departure:
+            raise Failure(self.departure.explanation)
+
+
+def joined(room: Room | None) -> Room:
+    """The room, if the account can act in it."""
+    if room is None:
+        raise Failure("No room is open. /create or /join one")
+    room.check_not_left()
+    if room.is_invite:
+        raise Failure("You have not joined this room. /accept or /decline the invitation")
+    return room
 
 
 class Session:
@@ -94,7 +117,7 @@ class Session:
                     self.current.id if self.current and self.current.id in self._unchecked else min(self._unchecked)
                 )
                 self._unchecked.remove(room_id)
-                if (room := self.rooms.get(room_id)) and not room.is_invite:
+                if (room := self.rooms.get(room_id)) and room.is_joined:
                     with suppress(Failure):
                         await self.check(room)
 
@@ -110,8 +133,24 @@ class Session:
         finally:
             self._on_change()
 
+    async def leave(self, room: Room) -> None:
+        """Also declines an invitation, and dismisses a room that the account is already out of."""
+        room.is_dismissed = True
+        try:
+            if not room.departure:
+                await answer(self.client.room_leave(room.id))
+        except Failure:
+            room.is_dismissed = False
+            raise
+
     async def fill(self, room: Room, gap: Gap) -> None:
-        page: nio.RoomMessagesResponse = await answer(self.client.room_messages(room.id, gap.token, limit=_PAGE))
+        try:
+            page: nio.RoomMessagesResponse = await answer(self.client.room_messages(room.id, gap.token, limit=_PAGE))
+        except Failure:
+            # A server may refuse the history of a room that we were removed from, and always will.
+            if room.departure and not self.trouble:
+                room.timeline.give_up(gap)
+            raise
         room.timeline.fill(gap, page)
         self._on_change()
 
@@ -126,14 +165,14 @@ class Session:
 
     async def send_receipt(self, room: Room) -> None:
         """A receipt that fails is made up for by the next."""
-        if newest := room.read_up_to:
+        if room.is_joined and (newest := room.read_up_to):
             with suppress(Failure):
                 await answer(self.client.room_read_markers(room.id, newest, private_read_event=newest))
 
     def trust_changed(self) -> None:
         """An event's `verified` is settled when it is decrypted, so all are fetched anew."""
         for room in self.rooms.values():
-            if not room.is_invite:
+            if room.is_joined:
                 room.timeline = Timeline(self._token)
         self._unchecked.update(self.rooms)
         self._has_unchecked.set()
@@ -152,7 +191,8 @@ class Session:
             client.rooms.pop(room_id, None)
             if room_id not in news.invite:
                 client.invited_rooms.pop(room_id, None)
-                self.rooms.pop(room_id, None)
+                if room := self.rooms.get(room_id):
+                    self._note_departure(room, news.leave[room_id])
         for room_id in news.invite.keys() - news.join.keys():
             self._room(client.invited_rooms[room_id]).status = None
         for room_id, info in news.join.items():
@@ -168,7 +208,17 @@ class Session:
         if self.current:
             self.current.timeline.decrypt_again(client, self.current.id)
 
+    def _note_departure(self, room: Room, info: nio.RoomInfo) -> None:
+        room.departure, room.status = departure(self.client.user_id, info, was_invite=room.is_invite), None
+        room.timeline.extend(info.timeline)
+        # The open room never goes unasked, or what the person is about to type would land in the next one.
+        if room is not self.current and (room.is_invite or room.departure.was_own_choice):
+            room.is_dismissed = True
+
     def _room(self, state: nio.MatrixRoom) -> Room:
         room = self.rooms.setdefault(state.room_id, Room(state))
+        if room.departure:
+            room.departure, room.is_dismissed = None, False
+            room.timeline = Timeline()
         room.state = state
         return room

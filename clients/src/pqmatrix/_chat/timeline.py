@@ -44,6 +44,9 @@ class Timeline:
         rest = [] if is_closed else [Gap(page.end)]
         self.order[position : position + 1] = [*rest, *self._take(page.chunk[::-1])]
 
+    def give_up(self, gap: Gap) -> None:
+        self.order = [item for item in self.order if item is not gap]
+
     def add_originals(self, events: list[Event]) -> None:
         self.originals |= {event_id: event for event in events if (event_id := _id_of(event))}
 

@@ -8,7 +8,8 @@ from textual.message import Message
 from textual.widgets import OptionList, TextArea
 from textual.widgets.option_list import Option
 
-from .badges import badge, label, room_badge
+from .badges import label
+from .reports import mark_of
 from .session import Room
 
 
@@ -27,7 +28,7 @@ def _row(room: Room, is_current: bool) -> Text:
     unread = room.state.unread_notifications
     return Text.assemble(
         ">" if is_current else " ",
-        badge("INVITE") if room.is_invite else room_badge(room.status),
+        mark_of(room),
         (f" +{unread} " if unread else " ", "bold"),
         (label(room.state.display_name), "bold" if unread else ""),
     )
@@ -39,12 +40,16 @@ class Composer(TextArea):
     @dataclass
     class Submitted(Message):
         text: str
+        room: Room | None
+
+    # The room that the text in the box is for. Enter binds the two, since another room may be open a moment later.
+    room: Room | None = None
 
     def on_key(self, event: events.Key) -> None:
         # Not bindings, which would overtake the letters that were typed just before.
         if event.key == "enter":
             if self.text.strip():
-                self.post_message(self.Submitted(self.text))
+                self.post_message(self.Submitted(self.text, self.room))
                 self.clear()
         elif event.key in ("ctrl+j", "shift+enter"):
             self.insert("\n")
