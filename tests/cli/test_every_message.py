@@ -100,6 +100,14 @@ async def test_every_kind_of_event_shows_however_odd(room):
     assert (printed[5][1:], printed[-2]) == (["  | * waves"], ["[deleted]"])
 
 
+async def test_a_newcomer_is_told_why_earlier_messages_stay_unreadable(room, person):
+    await room.post(text("before"))
+    carol = await person("carol")
+    await carol("room", "join", room.id)
+    [message] = (await carol("history", room.id, "--json")).json
+    assert "before this account came into the room" in message["reason"]
+
+
 async def test_a_file_in_the_clear_shows_but_gets_no_label_from_its_message_and_is_not_saved(room, tmp_path):
     uploaded, _ = await room.bob.upload(io.BytesIO(b"pay Bob"), "text/plain", "a.txt", filesize=7)
     event_id = await room.post({"msgtype": "m.file", "body": "a.txt", "url": uploaded.content_uri})

@@ -6,14 +6,17 @@ import itertools
 import mimetypes
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import nio
 from nio.crypto.attachments import decrypt_attachment
 
 from .._nio.client import AsyncClient
+from .._types import Protection
 from .messages import Event, describe
 from .text import printable
 
@@ -26,26 +29,30 @@ class FileError(Exception):
     """A file could not be sent or saved. The message says why, in one line."""
 
 
+class Sent(NamedTuple):
+    event_id: str
+    # The label of this very event.
+    protection: Protection
+
+
 async def send_file(
     client: AsyncClient, room_id: str, path: Path, *, ignore_unverified: bool
-) -> nio.RoomSendResponse | nio.RoomSendError:
-    """Raises what `room_send` does, and `FileError`."""
+) -> Sent | nio.ErrorResponse:
+    """Returns the error of the upload or of the send. Raises what `room_send` does, and `FileError`."""
     name = printable(path.name)
-    try:
-        await _check_size(client, name, path.stat().st_size)
+    with _reading(path):
+        size = path.stat().st_size
+    await _check_size(client, name, size)
+    with _reading(path):
         data = await asyncio.to_thread(path.read_bytes)
-        is_plain = await _is_surely_plain(client, room_id)
-        mimetype = mimetypes.guess_type(name)[0] or "application/octet-stream"
-        # The server is not told the name of an encrypted file.
-        uploaded, keys = await client.upload(
-            io.BytesIO(data), mimetype, name if is_plain else None, encrypt=not is_plain, filesize=len(data)
-        )
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise FileError(f"Cannot upload {name}: the server does not answer") from error
-    except OSError as error:
-        raise FileError(f"Cannot read {printable(str(path))}: {error.strerror}") from error
+    is_plain = await _is_surely_plain(client, room_id)
+    mimetype = mimetypes.guess_type(name)[0] or "application/octet-stream"
+    # The server is not told the name of an encrypted file.
+    uploaded, keys = await client.upload(
+        io.BytesIO(data), mimetype, name if is_plain else None, encrypt=not is_plain, filesize=len(data)
+    )
     if isinstance(uploaded, nio.ErrorResponse):
-        raise FileError(f"The server refused {name}: {printable(uploaded.message)}")
+        return uploaded
     kind = mimetype.partition("/")[0]
     content: dict[str, Any] = {
         "msgtype": f"m.{kind}" if kind in ("image", "audio", "video") else "m.file",
@@ -54,7 +61,11 @@ async def send_file(
         "info": {"mimetype": mimetype, "size": len(data)},
     }
     content |= {"file": {**keys, "url": uploaded.content_uri}} if keys else {"url": uploaded.content_uri}
-    return await client.room_send(room_id, "m.room.message", content, ignore_unverified_devices=ignore_unverified)
+    response = await client.room_send(room_id, "m.room.message", content, ignore_unverified_devices=ignore_unverified)
+    if isinstance(response, nio.ErrorResponse):
+        return response
+    # If encryption was turned on during the upload, the event is encrypted and the file is not.
+    return Sent(response.event_id, client.protection(response) if keys else Protection.NONE)
 
 
 async def save_file(client: AsyncClient, event: Event, folder: Path) -> Path:
@@ -75,6 +86,14 @@ async def save_file(client: AsyncClient, event: Event, folder: Path) -> Path:
         return await asyncio.to_thread(_write_new, folder, Path(name), data)
     except OSError as error:
         raise FileError(f"Cannot save {name} in {folder}: {error.strerror}") from error
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"Cannot read {printable(str(path))}: {error.strerror}") from error
 
 
 async def _check_size(client: AsyncClient, name: str, size: int) -> None:

@@ -155,7 +155,7 @@ class Commands:
     async def _rekey(self) -> None:
         room = self._joined_room()
         await self._sender.minding_trust(lambda ignore: answer(self._client.room_rekey(room.id, ignore)))
-        self._person.tell("The room has new keys")
+        self._person.tell(f"The room has new keys{await self._sender.owed_keys(room)}")
 
     async def _send(self, typed: str) -> None:
         room = self._joined_room()
@@ -166,7 +166,6 @@ class Commands:
             raise Failure(f"There is no such home folder: {typed}") from None
         self._person.tell(f"Sending {path.name}…")
         await self._sender.send_file(room, path)
-        self._person.tell(f"Sent {path.name}")
 
     async def _save(self, number: str) -> None:
         room = self._joined_room()

@@ -1,6 +1,5 @@
 """Turns nio's several ways to fail into two: one that the chat survives, and one that ends it."""
 
-import sqlite3
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -10,7 +9,10 @@ import nio
 
 from .._app.files import FileError
 from .._app.login import LOGIN_ENDED_CODES
+from .._app.outages import outage
 from .._app.verification import VerificationError
+from .._nio.health import http_status
+from .._types import StoreError
 
 T = TypeVar("T")
 
@@ -24,6 +26,10 @@ class LoginEnded(ChatError):
         super().__init__("The server no longer accepts this login. Log in again.")
 
 
+class StoreFailed(ChatError):
+    pass
+
+
 class Failure(Exception):
     """Something did not work. The message says why, and may hold others' text."""
 
@@ -34,8 +40,8 @@ def as_failure() -> Iterator[None]:
         yield
     except (aiohttp.ClientError, TimeoutError):
         raise Failure("The server cannot be reached") from None
-    except sqlite3.Error as error:
-        raise ChatError(f"The store failed: {error}") from None
+    except StoreError as error:
+        raise StoreFailed(str(error)) from None
     except (nio.LocalProtocolError, nio.EncryptionError, FileError, VerificationError) as error:
         raise Failure(str(error)) from None
 
@@ -47,6 +53,9 @@ async def answer(request: Awaitable[T | nio.ErrorResponse]) -> T:
         return response
     if response.status_code in LOGIN_ENDED_CODES:
         raise LoginEnded
+    # The client's errors for requests of its own spell out a path, which tells a person nothing about an outage.
+    if response.transport_response is None and (cause := outage(http_status(response))):
+        raise Failure(f"The server {cause}")
     if response.status_code is None and isinstance(transport := response.transport_response, aiohttp.ClientResponse):
         raise Failure(f"The server's answer makes no sense (HTTP {transport.status})")
     raise Failure(response.message)

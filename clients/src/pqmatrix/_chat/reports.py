@@ -7,7 +7,7 @@ from nio.crypto import OlmDevice
 from rich.table import Table
 from rich.text import Text
 
-from .. import Protection, RoomStatus
+from .. import Obstacle, Protection, RoomStatus
 from .badges import badge, identifier, label, room_badge
 from .session import Room
 
@@ -55,7 +55,10 @@ def _summary(status: RoomStatus | None) -> str:
         return "Its protection is not known yet"
     if not status.blockers:
         return _MEANINGS[status.protection] + (f", policy {status.mode}" if status.mode else "")
-    users = ", ".join(sorted({identifier(blocker.user_id) for blocker in status.blockers}))
+    waiting = [blocker for blocker in status.blockers if blocker.obstacle is Obstacle.KEY_OWED]
+    users = ", ".join(sorted({identifier(blocker.user_id) for blocker in waiting or status.blockers}))
+    if waiting:
+        return f"Key still owed to {users} (F2)"
     if status.protection is Protection.CLASSICAL:
         return f"Held back by {users} (F2)"
     return f"No keys for a device of {users} (F2)"

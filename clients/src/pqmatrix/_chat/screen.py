@@ -14,14 +14,14 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
-from .. import AsyncClient, Protection
+from .. import AsyncClient, Protection, StoreError
 from .._app.text import printable
 from . import reports
 from .badges import label
 from .commands import Commands
 from .dialog import Dialog
 from .entries import Entry, Note
-from .failures import Failure, as_failure
+from .failures import Failure, StoreFailed, as_failure
 from .history import History
 from .sending import Sender
 from .session import Room, Session, joined
@@ -264,7 +264,10 @@ class ChatScreen(Screen[None]):
         elif room and room.draft:
             self._composer.put("\n".join(filter(None, (room.draft, self._composer.text))))
         self._composer.room = room
-        self.session.open(room)
+        try:
+            self.session.open(room)
+        except StoreError as error:
+            self._on_fatal(StoreFailed(str(error)))
 
     def _sorted_rooms(self) -> list[Room]:
         rooms = self.session.rooms.values()

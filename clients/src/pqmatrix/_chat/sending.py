@@ -3,16 +3,21 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 from uuid import uuid4
 
 import nio
 
 from .. import Protection
-from .._app.files import send_file
+from .._app.files import Sent, send_file
+from .._app.labels import LABELS, rank
+from .._app.owed import name_readers, owed
 from .failures import Failure, answer, as_failure
 from .person import Person
 from .reports import device_name
 from .session import Room, Session
+
+T = TypeVar("T")
 
 
 class Sender:
@@ -31,7 +36,8 @@ class Sender:
             while self.waiting:
                 room, text = self.waiting[0]
                 try:
-                    await self._send_text(room, text)
+                    expected = await self._ask_if_plain(room)
+                    protection = await self._send_text(room, text)
                     del self.waiting[0]
                 except Failure as failure:
                     # What was typed after it must not overtake it.
@@ -40,18 +46,30 @@ class Sender:
                     self._person.hand_back(room, "\n".join(unsent))
                     cause = room.departure.explanation if room.departure else failure
                     self._person.tell(f"Not sent: {cause}", is_failure=True)
+                else:
+                    await self._report(room, "Sent", protection, expected, only_if_amiss=True)
 
     async def send_file(self, room: Room, path: Path) -> None:
-        await self._ask_if_plain(room)
+        expected = await self._ask_if_plain(room)
         client = self._session.client
-        await self.minding_trust(lambda ignore: answer(send_file(client, room.id, path, ignore_unverified=ignore)))
+        sent: Sent = await self.minding_trust(
+            lambda ignore: answer(send_file(client, room.id, path, ignore_unverified=ignore))
+        )
+        await self._report(room, f"Sent {path.name}", sent.protection, expected)
 
-    async def minding_trust(self, attempt: Callable[[bool], Awaitable[object]]) -> None:
+    async def owed_keys(self, room: Room) -> str:
+        """A sentence to append to a report, if a reader of the room still lacks a key of ours."""
+        try:
+            waiting = owed((await self._session.check(room)).blockers)
+        except Failure:
+            return ". Whether every reader has the key is not known"
+        return f". The key has not reached {name_readers(waiting)} yet" if waiting else ""
+
+    async def minding_trust(self, attempt: Callable[[bool], Awaitable[T]]) -> T:
         """`attempt` is told whether to ignore unverified devices."""
         try:
             with as_failure():
-                await attempt(self._ignore_unverified)
-                return
+                return await attempt(self._ignore_unverified)
         except nio.OlmUnverifiedDeviceError as error:
             device = device_name(error.device)
         question = (
@@ -63,28 +81,41 @@ class Sender:
             raise Failure(f"A device is not verified. To check it: /verify {device}")
         try:
             with as_failure():
-                await attempt(True)
+                return await attempt(True)
         except nio.OlmUnverifiedDeviceError as error:
             raise Failure(str(error)) from None
 
-    async def _send_text(self, room: Room, text: str) -> None:
-        await self._ask_if_plain(room)
+    async def _send_text(self, room: Room, text: str) -> Protection:
         client = self._session.client
         content = {"msgtype": "m.text", "body": text.removeprefix("/") if text.startswith("//") else text}
         last_text, transaction = self._transactions.get(room.id, ("", ""))
         if text != last_text:
             self._transactions[room.id] = _, transaction = text, str(uuid4())
-        await self.minding_trust(
+        response: nio.RoomSendResponse = await self.minding_trust(
             lambda ignore: answer(client.room_send(room.id, "m.room.message", content, transaction, ignore))
         )
         del self._transactions[room.id]
+        return client.protection(response)
 
-    async def _ask_if_plain(self, room: Room) -> None:
+    async def _report(
+        self, room: Room, what: str, protection: Protection, expected: Protection, *, only_if_amiss: bool = False
+    ) -> None:
+        """Gives the label of what was sent, which is lower than the room's badge if the room changed meanwhile."""
+        is_lower = rank(protection) < rank(expected)
+        caveat = await self.owed_keys(room) if protection is not Protection.NONE else ""
+        if is_lower or caveat or not only_if_amiss:
+            surprise = f", though the room was {LABELS[expected]}" if is_lower else ""
+            self._person.tell(f"{what}, {LABELS[protection]}{surprise}{caveat}", is_failure=is_lower or bool(caveat))
+
+    async def _ask_if_plain(self, room: Room) -> Protection:
+        """Returns the protection that the person has been led to expect."""
         room.check_not_left()
+        if room.id in self._plain_is_allowed:
+            return room.status.protection if room.status else Protection.NONE
         # Encryption never goes off again, so only its absence needs a fresh look.
-        if room.id in self._plain_is_allowed or (room.status and room.status.protection is not Protection.NONE):
-            return
-        if (await self._session.check(room)).protection is Protection.NONE:
+        if room.status and room.status.protection is not Protection.NONE:
+            return room.status.protection
+        if (protection := (await self._session.check(room)).protection) is Protection.NONE:
             question = (
                 "This room is not encrypted. Its servers, and anyone who gets their data, can read what you send.\n\n"
                 "/policy turns encryption on."
@@ -93,3 +124,4 @@ class Sender:
                 raise Failure("The room is not encrypted")
             self._plain_is_allowed.add(room.id)
             room.check_not_left()
+        return protection

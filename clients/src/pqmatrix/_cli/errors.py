@@ -1,6 +1,5 @@
 """Exit codes, and the one line that goes with each failure."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -11,7 +10,9 @@ import nio
 
 from .._app.files import FileError
 from .._app.login import LOGIN_ENDED_CODES
+from .._app.outages import outage
 from .._app.verification import VerificationError
+from .._nio.health import http_status
 from .._types import CrossSigningError, StoreError, VaultError
 
 T = TypeVar("T")
@@ -44,10 +45,23 @@ def ok(response: T | nio.ErrorResponse, action: str) -> T:
         return response
     if response.status_code in LOGIN_ENDED_CODES:
         raise Failure("The access token has expired or was revoked; run `pqmatrix login` again", Exit.LOGIN)
-    if (status := getattr(response.transport_response, "status", None)) in (502, 503, 504):
-        raise Failure(f"Cannot {action}: the server is down (status {status})", Exit.UNREACHABLE)
+    if (status := http_status(response)) is not None and outage(status):
+        raise refusal(action, status)
     wait = f"; try again in {response.retry_after_ms // 1000 + 1} s" if response.retry_after_ms else ""
     raise Failure(f"Cannot {action}: {response.message}{wait}")
+
+
+def refusal(action: str, status: int) -> Failure:
+    """For an error answer of which only the status counts."""
+    if cause := outage(status):
+        return Failure(f"Cannot {action}: the server {cause}", Exit.UNREACHABLE)
+    return Failure(f"Cannot {action}: the server answered with status {status}")
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether a vault's or cross-signing's error comes from a request that did not get through to the server."""
+    request = error.__cause__
+    return bool(getattr(request, "was_sent", False) and outage(getattr(request, "status", None)))
 
 
 def unreachable(url: str, error: Exception) -> Failure:
@@ -78,15 +92,13 @@ def as_failures() -> Iterator[None]:
         yield
     except StoreError as error:
         raise Failure(str(error), Exit.STORE) from error
-    except sqlite3.Error as error:
-        raise Failure(f"The store failed: {error}", Exit.STORE) from error
     except nio.OlmUnverifiedDeviceError as error:
         device = f"{error.device.user_id} {error.device.id}"
         raise Failure(f"A device is not verified; run `pqmatrix verify {device}`", Exit.REFUSED) from error
     except (nio.LocalProtocolError, VerificationError) as error:
         raise Failure(str(error), Exit.REFUSED) from error
     except (VaultError, CrossSigningError, FileError) as error:
-        raise Failure(str(error)) from error
+        raise Failure(str(error), Exit.UNREACHABLE if is_outage(error) else Exit.FAILED) from error
     except BrokenPipeError:
         raise
     except OSError as error:

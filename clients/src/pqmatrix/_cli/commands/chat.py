@@ -3,10 +3,13 @@
 import sys
 
 from ..._chat import ChatError, run_chat
-from ..._chat.failures import LoginEnded
+from ..._chat.failures import LoginEnded, StoreFailed
+from ..backups import back_up_or_warn
 from ..errors import Exit, Failure
 from ..invocation import Invocation
 from ..session import connected
+
+_EXITS: dict[type, Exit] = {LoginEnded: Exit.LOGIN, StoreFailed: Exit.STORE}
 
 
 async def chat(call: Invocation) -> None:
@@ -16,4 +19,5 @@ async def chat(call: Invocation) -> None:
         try:
             await run_chat(client, downloads=call.config.downloads_folder, ignore_unverified=not call.verified_only)
         except ChatError as error:
-            raise Failure(str(error), Exit.LOGIN if isinstance(error, LoginEnded) else Exit.FAILED) from error
+            raise Failure(str(error), _EXITS.get(type(error), Exit.FAILED)) from error
+        await back_up_or_warn(client)

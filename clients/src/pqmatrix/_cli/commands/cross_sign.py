@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from ... import AsyncClient
 from ..discovery import json_of
+from ..errors import refusal
 from ..invocation import Invocation
 from ..prompts import read_secret
 from ..session import connected
@@ -44,4 +45,6 @@ async def cross_sign(call: Invocation) -> None:
 async def _has_recovery(client: AsyncClient) -> bool:
     path = f"/_matrix/client/v3/user/{quote(client.user_id, safe='')}/account_data/m.secret_storage.default_key"
     async with await client.send("GET", path, headers={"Authorization": f"Bearer {client.access_token}"}) as response:
+        if response.status not in (200, 404):
+            raise refusal("look for the account's recovery key", response.status)
         return "key" in await json_of(response)

@@ -13,7 +13,7 @@ from ... import AsyncClient, CrossSigningError, VaultError
 from .. import credentials
 from ..credentials import Credentials
 from ..discovery import TIMEOUT, find_homeserver, json_of
-from ..errors import Exit, Failure, ok
+from ..errors import Exit, Failure, ok, refusal
 from ..invocation import Invocation
 from ..output import note, table
 from ..place import Place
@@ -151,7 +151,7 @@ async def _check_device_is_unused(account: Account, token: str) -> None:
         ) as response,
     ):
         if response.status != 200:
-            raise Failure(f"Cannot tell whether the token's device is in use (status {response.status})")
+            raise refusal("tell whether the token's device is in use", response.status)
         if account.device_id in (await json_of(response)).get("device_keys", {}).get(account.user_id, {}):
             raise Failure(
                 f"Another client holds the keys of device {account.device_id}; use a fresh token or a password",

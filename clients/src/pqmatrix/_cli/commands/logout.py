@@ -1,10 +1,14 @@
 """`logout`."""
 
 import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from ... import AsyncClient, VaultError
+from ..._app.owed import name_readers
+from ..._nio.health import deliver_owed_keys
 from .. import credentials
-from ..errors import Exit, Failure, as_failures, ok
+from ..errors import Exit, Failure, as_failures, is_outage, ok
 from ..invocation import Invocation
 from ..output import note
 from ..session import bare_client, catch_up, greet, opened
@@ -17,6 +21,7 @@ async def logout(call: Invocation) -> None:
         account = call.profile.account()
         done = {}
         for name, step, loss in (
+            ("keys_delivered", _deliver, "Some readers may never get their keys"),
             ("backed_up", _back_up, "Nothing was backed up"),
             ("token_revoked", _revoke, f"The server was not told, so remove device {account.device_id} elsewhere"),
         ):
@@ -37,11 +42,28 @@ async def logout(call: Invocation) -> None:
     )
 
 
-async def _back_up(call: Invocation) -> bool:
-    """False if there is no vault and nothing to lose."""
+@asynccontextmanager
+async def _caught_up(call: Invocation) -> AsyncIterator[AsyncClient]:
     async with opened(call) as client:
         ok(await greet(client), "check the login")
         await catch_up(client)
+        yield client
+
+
+async def _deliver(call: Invocation) -> bool:
+    """Only this device knows whom it owes a key, so a vault does not make up for these."""
+    async with _caught_up(call) as client:
+        if readers := await deliver_owed_keys(client):
+            raise Failure(
+                f"Room keys that this device still owes to {name_readers(readers)} would be lost; try again later",
+                Exit.REFUSED,
+            )
+    return True
+
+
+async def _back_up(call: Invocation) -> bool:
+    """False if there is no vault and nothing to lose."""
+    async with _caught_up(call) as client:
         if await _uses_vault(client):
             await client.vault_back_up()
             return True
@@ -55,7 +77,9 @@ async def _back_up(call: Invocation) -> bool:
 async def _uses_vault(client: AsyncClient) -> bool:
     try:
         return (await client.vault_status()).connected
-    except VaultError:
+    except VaultError as error:
+        if is_outage(error):
+            raise
         return False
 
 

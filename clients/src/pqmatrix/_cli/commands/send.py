@@ -6,17 +6,20 @@ from pathlib import Path
 
 import nio
 
-from ... import AsyncClient, Obstacle, Protection, RoomStatus
-from ..._app.files import send_file
-from ..._app.labels import LABELS
-from ..errors import Exit, Failure, ok
+from ... import AsyncClient, Blocker, Obstacle, Protection, RoomStatus
+from ..._app.files import Sent, send_file
+from ..._app.labels import LABELS, lowest
+from ..._app.owed import name_readers, owed
+from ..backups import back_up_or_warn
+from ..errors import Exit, Failure, as_failures, ok
 from ..invocation import Invocation
 from ..names import find_room, room_name
 from ..output import count, note
 from ..prompts import read_input
 from ..session import synced
 
-# An event holds 65,536 bytes. Base64 takes a quarter of that, and an ML-DSA signature 4.4 kB.
+# Of the text as a JSON string in UTF-8. An event holds 65,536 bytes. Base64 makes 58,700 of these 44,000, an ML-DSA
+# signature takes 4,400, and 2,400 remain for Megolm's framing and the fields that the client and the server add.
 _MAX_TEXT_BYTES = 44_000
 
 
@@ -33,34 +36,58 @@ async def send(call: Invocation) -> None:
         ):
             raise Failure(f"{room_name(room)!r} is not encrypted, so its readers cannot be verified", Exit.REFUSED)
         sent = await _send_all(client, room.room_id, text, files, ignore_unverified=not call.verified_only)
-        status = await client.room_pq_status(room.room_id)
-        # The message has gone, so this must not look like a failure that calls for another try.
-        protection = status.protection if isinstance(status, RoomStatus) else None
+        # The message has gone, so nothing from here on may look like a failure that calls for another try.
+        status = unsaved = None
+        try:
+            with as_failures():
+                unsaved = await back_up_or_warn(client)
+                status = ok(await client.room_pq_status(room.room_id), "check the room")
+        except Failure as failure:
+            note(f"It was sent, but whether every reader has its key is not known. {failure}")
+        protection = lowest(event.protection for event in sent)
+        is_mixed = any(event.protection is not protection for event in sent)
         call.out.result(
-            {"room_id": room.room_id, "event_ids": sent, "protection": protection and protection.value},
-            f"Sent to {room_name(room)!r}{f', {LABELS[protection]}' if protection else ''}.",
+            {
+                "room_id": room.room_id,
+                "event_ids": [event.event_id for event in sent],
+                "protection": protection.value,
+                "events": [{"event_id": event.event_id, "protection": event.protection.value} for event in sent],
+                "keys_owed": status and [_address(reader) for reader in owed(status.blockers)],
+                "unsaved_keys": unsaved,
+            },
+            f"Sent to {room_name(room)!r}, {LABELS[protection]}.",
+            *(f"  {part}" for part in _parts(text, files, sent) if is_mixed),
         )
-        if isinstance(status, RoomStatus) and status.mode:
+        if status and status.mode:
             _report_readers(client, room, status)
 
 
 async def _send_all(
     client: AsyncClient, room_id: str, text: str, files: list[Path], *, ignore_unverified: bool
-) -> list[str]:
-    sent: list[str] = []
+) -> list[Sent]:
+    sent: list[Sent] = []
     try:
         if text:
             content = {"msgtype": "m.text", "body": text}
             response = await client.room_send(room_id, "m.room.message", content, None, ignore_unverified)
-            sent.append(ok(response, "send the message").event_id)
+            sent.append(Sent(ok(response, "send the message").event_id, client.protection(response)))
         for path in files:
-            response = await send_file(client, room_id, path, ignore_unverified=ignore_unverified)
-            sent.append(ok(response, f"send {path}").event_id)
+            sent.append(ok(await send_file(client, room_id, path, ignore_unverified=ignore_unverified), f"send {path}"))
     except Exception:
         if sent:
-            note(f"Already sent: {', '.join((['the text'] * bool(text) + list(map(str, files)))[: len(sent)])}")
+            note(f"Already sent: {', '.join(_parts(text, files, sent))}")
         raise
     return sent
+
+
+def _parts(text: str, files: list[Path], sent: list[Sent]) -> list[str]:
+    """Names what has gone, each with its label."""
+    names = ["the text"] * bool(text) + list(map(str, files))
+    return [f"{name} ({LABELS[event.protection]})" for name, event in zip(names, sent, strict=False)]
+
+
+def _address(reader: Blocker) -> dict[str, str]:
+    return {"user_id": reader.user_id, "device_id": reader.device_id}
 
 
 def _text(call: Invocation) -> str:
@@ -78,12 +105,15 @@ def _text(call: Invocation) -> str:
     except UnicodeEncodeError:
         raise Failure("The message is not valid text; check the terminal's encoding", Exit.USAGE) from None
     if size > _MAX_TEXT_BYTES:
-        raise Failure(f"The message is {size:,} bytes, over {_MAX_TEXT_BYTES:,}; send it with --file", Exit.USAGE)
+        raise Failure(
+            f"The message is {size:,} bytes as JSON, over {_MAX_TEXT_BYTES:,}; send it with --file", Exit.USAGE
+        )
     return text
 
 
 def _report_readers(client: AsyncClient, room: nio.MatrixRoom, status: RoomStatus) -> None:
-    left_out = {
+    waiting = owed(status.blockers)
+    keyless = {
         (blocker.user_id, blocker.device_id)
         for blocker in status.blockers
         if not (status.mode == "preferred" and blocker.obstacle is Obstacle.CLASSICAL)
@@ -94,12 +124,17 @@ def _report_readers(client: AsyncClient, room: nio.MatrixRoom, status: RoomStatu
         for owned in devices.values()
         for device in owned
         if not (device.verified or device.blacklisted)
-        and (device.user_id, device.id) not in {*left_out, (client.user_id, client.device_id)}
+        and (device.user_id, device.id) not in {*keyless, (client.user_id, client.device_id)}
     ]
     if unverified:
         note(f"{count(len(unverified), 'unverified device')} can read this; run `pqmatrix verify {unverified[0]}`")
-    if left_out:
+    if waiting:
+        note(
+            f"The key has not reached {name_readers(waiting)}, who cannot read this yet. "
+            "This device tries again whenever it syncs, as with `pqmatrix listen`"
+        )
+    if left_out := keyless - {(reader.user_id, reader.device_id) for reader in waiting}:
         note(f"{count(len(left_out), 'device')} got no key; `pqmatrix status` says why")
     for user_id, owned in devices.items():
-        if not owned and user_id != client.user_id:
+        if not owned and user_id != client.user_id and (user_id, "") not in keyless:
             note(f"{user_id} has no device with encryption yet, and so got no key")

@@ -2,7 +2,7 @@
 
 import nio
 
-from ... import AsyncClient, RoomStatus
+from ... import AsyncClient, Blocker, Obstacle, RoomStatus
 from ..._app.labels import LABELS
 from ..errors import ok
 from ..invocation import Invocation
@@ -46,5 +46,10 @@ async def describe(client: AsyncClient, room: nio.MatrixRoom) -> tuple[dict[str,
         f"  policy: {found.mode}; last rekey: {last_rekey}"
         if found.mode
         else "  `pqmatrix room policy ROOM required` turns encryption on",
-        *(f"  held back by {f'{b.user_id} {b.device_id}'.rstrip()}: {b.obstacle.value}" for b in found.blockers),
+        *map(_blocker_line, found.blockers),
     ]
+
+
+def _blocker_line(blocker: Blocker) -> str:
+    words = "key owed to" if blocker.obstacle is Obstacle.KEY_OWED else "held back by"
+    return f"  {words} {f'{blocker.user_id} {blocker.device_id}'.rstrip()}: {blocker.obstacle.value}"

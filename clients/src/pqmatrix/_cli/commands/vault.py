@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from ... import AsyncClient, VaultStatus
+from ..backups import back_up_or_warn
 from ..errors import Exit, Failure
 from ..invocation import Invocation
 from ..output import count
@@ -26,6 +27,7 @@ async def create(call: Invocation) -> None:
             "Keep the vault's recovery key safe; it is shown only once:",
             recovery_key,
         )
+        await back_up_or_warn(client)
 
 
 async def restore(call: Invocation) -> None:
