@@ -1,6 +1,7 @@
 import asyncio
 
 from pqmatrix._cli.errors import Exit
+from support.world import ok, until
 
 
 async def trust(person):
@@ -33,6 +34,22 @@ async def test_emoji(pair):
         if code is Exit.OK:
             assert ours.err.splitlines()[2] in theirs.decode().splitlines()
         assert await trust(alice) == await trust(bob) == outcome
+
+
+async def test_stock_nio_is_verified_by_numbers(world, person):
+    alice, sam = await person("alice"), await world.login("sam", stock=True)
+    room = (await alice.json("room", "create", "Plans", "--mode", "preferred", "--invite", sam.user_id))["room_id"]
+    ok(await sam.join(room))
+    await world.sync(sam)
+    verifying = asyncio.create_task(alice("verify", sam.user_id, "--timeout", 60, stdin="y\n"))
+    await until(lambda: sam.key_verifications, sam)
+    [(transaction, sas)] = sam.key_verifications.items()
+    ok(await sam.accept_key_verification(transaction))
+    await until(lambda: sas.established_sas, sam)
+    ok(await sam.confirm_short_auth_string(transaction))
+    await until(verifying.done, sam)
+    assert "  ".join(map(str, sas.get_decimals())) in (await verifying).err.splitlines()
+    assert await trust(alice) == ["verified"]
 
 
 async def test_own_devices_are_verified_without_a_room(person):

@@ -43,11 +43,16 @@ class Verification:
         return not (self._sas.canceled or self._sas.verified)
 
     async def emoji(self) -> list[tuple[str, str]]:
-        """Accept, if the other side began. Returns seven emoji, each with its name."""
+        """Accept, if the other side began. Returns seven emoji, each with its name.
+
+        Stock nio has no sound emoji, so with such a peer they are three numbers, without names.
+        """
         await self._until(lambda: self._sas.state != SasState.created)
         if self._sas.state == SasState.started:
             await _send(self._client.accept_key_verification(self._sas.transaction_id))
         await self._until(lambda: self._sas.established_sas is not None)
+        if "emoji" not in self._sas.short_auth_string:
+            return [(str(number), "") for number in self._sas.get_decimals()]
         return self._sas.get_emoji()
 
     async def confirm(self) -> None:

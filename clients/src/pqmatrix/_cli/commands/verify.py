@@ -72,7 +72,7 @@ async def _by_emoji(client: AsyncClient, requests: Requests, devices: list[OlmDe
     try:
         emoji = await verification.emoji()
         note(f"Compare these with device {device.id} of {device.user_id}, in person or on a call:")
-        note("  ".join(f"{symbol} {name}" for symbol, name in emoji))
+        note("  ".join(f"{symbol} {name}".strip() for symbol, name in emoji))
         if not confirm("Are they the same, in the same order?"):
             await verification.reject()
             raise Failure("The emoji were not confirmed, so the device is not verified", Exit.REFUSED)
