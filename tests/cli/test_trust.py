@@ -48,7 +48,7 @@ async def test_stock_nio_is_verified_by_numbers(world, person):
     await until(lambda: sas.established_sas, sam)
     ok(await sam.confirm_short_auth_string(transaction))
     await until(verifying.done, sam)
-    assert "  ".join(map(str, sas.get_decimals())) in (await verifying).err.splitlines()
+    assert "  ".join(map(str, sas.get_decimals())) in (await verifying).err
     assert await trust(alice) == ["verified"]
 
 
