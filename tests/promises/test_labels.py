@@ -68,7 +68,7 @@ async def test_an_event_without_a_declaration_is_judged_by_its_device(world, his
         old = await world.login("alice", stock=True)
         await world.sync(bob)
         if history == "upgraded":
-            await world.sync(await world.restart(old))
+            await world.sync(alice := await world.restart(old))
         else:
             ok(await old.logout())
     if history == "verified":

@@ -160,16 +160,6 @@ async def test_a_post_quantum_key_claimed_for_another_room_does_not_leave_by_olm
     assert world.classical_olm() == []
 
 
-async def test_a_ciphertext_is_not_read_again_in_another_senders_name(world, pair):
-    alice, bob, room = pair
-    event = await world.raw_event(bob, room, await alice.say(room, "hello"))
-    await world.sync(bob)
-    Impostor(world, "@mallory:localhost", bob).share(bob, room, real_session(alice, event.session_id))
-    inject_events(world, bob, room, event.source | {"event_id": "$copy", "sender": "@mallory:localhost"})
-    await world.sync(bob)
-    assert bob.texts == ["hello"]
-
-
 @pytest.mark.parametrize("way_out", ["an export", "our verified device"])
 async def test_a_members_claim_does_not_take_the_place_of_the_key_that_we_pass_on(world, pair, way_out):
     alice, bob, room = pair

@@ -164,9 +164,8 @@ async def test_an_outsiders_rekey_costs_nothing(world, scene):
     _, bob, _, _, dave = scene.people
     ok(await dave.join(scene.room))
     await scene.sync(dave)
-    ok(await dave.room_leave(scene.room))
-    await scene.sync(bob)
     ok(await dave.room_rekey(scene.room, ignore_unverified_devices=True))
+    ok(await dave.room_leave(scene.room))
     await scene.sync(bob)
     await scene.say(bob, "after")
     assert bob.query("SELECT count(*) FROM rekeys") == bob.query("SELECT count(*) FROM outbound") == [(1,)]

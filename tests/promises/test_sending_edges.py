@@ -167,11 +167,14 @@ async def test_a_transaction_that_is_repeated_after_a_restart_reports_the_label_
     assert (again.event_id, alice.protection(again)) == (first.event_id, CLASSICAL)
 
 
-async def test_encrypt_works_after_a_filtered_sync_that_changed_nothing(world, pair):
+async def test_encrypt_wants_a_new_share_after_a_sync_that_may_hide_a_leave(world, pair):
     alice, _, room = pair
     ok(await alice.share_group_session(room, ignore_unverified_devices=True))
     ok(await alice.sync(sync_filter=HIDES_STATE))
-    assert alice.encrypt(room, "m.room.message", {"msgtype": "m.text", "body": "hello"})
+    with pytest.raises(nio.GroupEncryptionError):
+        alice.encrypt(room, "m.room.message", {})
+    ok(await alice.share_group_session(room))
+    assert alice.encrypt(room, "m.room.message", {})[0] == "m.room.encrypted"
 
 
 async def test_a_rekey_whose_request_is_given_up_stays_owed(world, pair):

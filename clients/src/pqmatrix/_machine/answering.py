@@ -1,5 +1,6 @@
 """Recovery, the answering side: who may have a key again, and from which index."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ class Answering(Part):
             )
 
     def receive_classical(self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str) -> None:
-        if (key := self._best_key(room_id, session_id)) and not key.confined:
+        if any(not key.confined for key in self._keys(room_id, session_id)):
             rest = (device_id, request_id, 0, None, None, None, False)
             self._queue(Subject.SESSION, room_id, session_id, user_id, *rest, is_free=False)
 
@@ -109,7 +110,7 @@ class Answering(Part):
         yield from self._device_lists.refresh(request.user_id for request in requests)
         for request in requests:
             device = self._requester(request)
-            if device and device.is_classical and self._entitlement(device, request):
+            if device and device.is_classical and self._entitlements(device, request):
                 yield from self._olm.open_missing([device])
             with self._store.transaction():
                 self._answer(request)
@@ -152,8 +153,7 @@ class Answering(Part):
         return None
 
     def _floor(self, request: KeyRequest) -> Floor:
-        key = self._key(request)
-        is_signed = key is not None and key.signer is not None
+        is_signed = any(key.signer is not None for key in self._requested(request))
         return Floor(self._context.min_strength, is_signed or self._rooms.get(request.room_id).is_authenticated)
 
     def _is_verified(self, device: Device, request: KeyRequest) -> bool:
@@ -171,41 +171,42 @@ class Answering(Part):
         elif device.is_classical:
             self._answer_classical(device, request)
         else:
-            answer = (
-                self._epoch_answer(device, request)
-                if request.subject == Subject.EPOCH
-                else self._session_answer(device, request)
-            )
+            answers: list[wire.Payload] = [
+                *self._epoch_answers(device, request),
+                *self._session_answers(device, request),
+            ]
             refusal = wire.Refusal([(request.subject, request.room_id, request.name, request.latest)])
-            self._channels.send([(device, answer or refusal)], self._floor(request))
+            for answer in answers or [refusal]:
+                if self._channels.send([(device, answer)], self._floor(request)) and answers:
+                    self._outbound.note_answered(request.name, device)
 
-    def _key(self, request: KeyRequest) -> RoomKey | None:
-        return self._best_key(request.room_id, request.name) if request.subject == Subject.SESSION else None
+    def _requested(self, request: KeyRequest) -> list[RoomKey]:
+        return self._keys(request.room_id, request.name) if request.subject == Subject.SESSION else []
 
-    def _best_key(self, room_id: str, session_id: str) -> RoomKey | None:
-        claims = self._room_keys.claims(room_id, session_id)
-        return self._room_keys.best(claims) if claims else None
+    def _keys(self, room_id: str, session_id: str) -> list[RoomKey]:
+        """A request names no sender, so it stands for each claim to the session that may be real."""
+        return self._room_keys.to_pass_on(self._room_keys.claims(room_id, session_id))[: limits.CLAIMS_PER_ANSWER]
 
     def _awaits_verification(self, device: Device, request: KeyRequest) -> bool:
         is_own = device.user_id == self._context.me.user_id
         return (
             is_own
             and not self._is_verified(device, request)
-            and bool(self._key(request))
-            and not self._entitlement(device, request)
+            and bool(self._requested(request))
+            and not self._entitlements(device, request)
         )
 
-    def _entitlement(self, device: Device, request: KeyRequest) -> tuple[RoomKey, int] | None:
-        """The key and first index: all of it for a verified device of ours, else what its sender gave before."""
-        key = self._key(request)
-        if key is None or (device.is_classical and (key.confined or self._rooms.get(key.room_id).mode >= REQUIRED)):
-            return None
+    def _entitlements(self, device: Device, request: KeyRequest) -> list[tuple[RoomKey, int]]:
+        """Each key with its first index: all of it for a verified device of ours, else what we gave as its sender."""
+        keys = self._requested(request)
+        if device.is_classical:
+            keys = [key for key in keys if not key.confined and self._rooms.get(key.room_id).mode < REQUIRED]
         if device.user_id == self._context.me.user_id and self._is_verified(device, request):
-            return key, key.first_index
-        for session in self._outbound.where("session_id = ? AND room_id = ?", key.session_id, key.room_id):
+            return [(key, key.first_index) for key in keys]
+        for session in self._outbound.where("session_id = ? AND room_id = ?", request.name, request.room_id):
             if (index := self._outbound.first_index_for(session, device)) is not None:
-                return key, index
-        return None
+                return [(key, index) for key in keys if key.origin == self._context.origin]
+        return []
 
     def _wrap(self, secret: bytes, suite: int, device: Device, request: KeyRequest) -> bytes | None:
         """A weaker request key would make other holders' labels untrue."""
@@ -214,32 +215,26 @@ class Answering(Part):
             return None
         return self._context.keyring.wrap(secret, [(device.descriptor, request.prekey)])[0]
 
-    def _epoch_answer(self, device: Device, request: KeyRequest) -> wire.EpochAnswer | None:
-        try:
-            epoch = self._epochs.get(decode_base64(request.name))
-        except ValueError:
-            return None
+    def _epoch_answers(self, device: Device, request: KeyRequest) -> Iterator[wire.EpochAnswer]:
+        epoch = self._epochs.get(decode_base64(request.name)) if request.subject == Subject.EPOCH else None
         if epoch is None or epoch.room_id != request.room_id or device.digest not in self._epochs.holders(epoch):
-            return None
-        if not self._rooms.has_reader(self._rooms.get(epoch.room_id), device.user_id):
-            return None
-        wrap = self._wrap(epoch.secret, epoch.suite, device, request)
-        return wire.EpochAnswer(epoch.id, epoch.grant(wrap)) if wrap else None
+            return
+        is_reader = self._rooms.has_reader(self._rooms.get(epoch.room_id), device.user_id)
+        if is_reader and (wrap := self._wrap(epoch.secret, epoch.suite, device, request)):
+            yield wire.EpochAnswer(epoch.id, epoch.grant(wrap))
 
-    def _session_answer(self, device: Device, request: KeyRequest) -> wire.SessionAnswer | None:
-        if not (entitlement := self._entitlement(device, request)):
-            return None
-        key, index = entitlement
-        epoch = self._epochs.draw(key.room_id, key.suite, b"")
-        if not (wrap := self._wrap(epoch.secret, key.suite, device, request)):
-            return None
-        sealed = self._context.keyring.seal(epoch.secret, key.room_id, key.secret, index)
-        signer, declared = self._room_keys.signer_of(key), key.scope == Scope.DECLARING_EVENTS
-        return wire.SessionAnswer(epoch.id, epoch.grant(wrap), sealed, bool(key.confined), key.origin, signer, declared)
+    def _session_answers(self, device: Device, request: KeyRequest) -> Iterator[wire.SessionAnswer]:
+        for claim, index in self._entitlements(device, request):
+            key = self._room_keys.decided(claim)
+            epoch = self._epochs.draw(key.room_id, key.suite, b"")
+            if wrap := self._wrap(epoch.secret, key.suite, device, request):
+                sealed = self._context.keyring.seal(epoch.secret, key.room_id, key.secret, index)
+                signer, declared = self._room_keys.signer_of(key), key.scope == Scope.DECLARING_EVENTS
+                grant, confined = epoch.grant(wrap), bool(claim.confined)
+                yield wire.SessionAnswer(epoch.id, grant, sealed, confined, key.origin, signer, declared)
 
     def _answer_classical(self, device: Device, request: KeyRequest) -> None:
-        if entitlement := self._entitlement(device, request):
-            key, index = entitlement
+        for key, index in self._entitlements(device, request):
             content = {
                 "algorithm": wire.MEGOLM,
                 "room_id": key.room_id,
@@ -258,7 +253,7 @@ class Answering(Part):
             )
 
     def _as_event(self, request: KeyRequest) -> dict[str, Any]:
-        key = self._key(request)
+        key = next(iter(self._requested(request)), None)
         body = {
             "algorithm": wire.MEGOLM,
             "room_id": request.room_id,

@@ -92,7 +92,8 @@ class ClassicalInbox(Part):
             session = wire.parse(payload.content, _Session)
             if key is None or (session.algorithm, session.session_id) != (wire.MEGOLM, key.session_id):
                 raise ValueError("not the key of the Megolm session that it names")
-            self._room_keys.note_classical_copy(session.room_id, key)
+            # An m.room_key is kept as a classical key of its own.
+            self._room_keys.note_classical_copy(key, remember=payload.type != "m.room_key")
             if payload.type == "m.room_key":
                 if not self._rooms.get(session.room_id).takes_unsigned_keys:
                     return

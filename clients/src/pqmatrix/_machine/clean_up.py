@@ -3,7 +3,16 @@
 from . import limits
 from .context import Context
 
-_PENDING = ("inbox", "sealed_keys", "waiting", "wants", "requests", "withheld_received")
+_PENDING = (
+    "inbox",
+    "sealed_keys",
+    "waiting",
+    "wants",
+    "requests",
+    "withheld_received",
+    "classical_copies",
+    "sent_labels",
+)
 
 
 def clean_up(context: Context) -> None:
@@ -16,8 +25,12 @@ def clean_up(context: Context) -> None:
                 f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
                 limits.MAX_PENDING_ROWS,
             )
-        # An epoch outlives the keys that were sealed under it and may still be on their way.
-        store.run("DELETE FROM epochs WHERE created < ?", pending_since - limits.EPOCH_LIFETIME)
+        # An epoch outlives the keys that were sealed under it and may still be on their way, or are still owed.
+        store.run(
+            """DELETE FROM epochs WHERE created < ? AND id NOT IN (SELECT epoch FROM outbound
+               WHERE id IN (SELECT session FROM shares WHERE owed UNION SELECT session FROM absent_readers))""",
+            pending_since - limits.EPOCH_LIFETIME,
+        )
         # At most a day is counted at a time, so that a wrong clock cannot make us forget a rekey.
         store.run("UPDATE rekeys SET age = age + ?", min(context.elapsed(store.get("cleaned_up", now)), limits.DAY))
         store.run("DELETE FROM rekeys WHERE age > ?", limits.REKEY_LIFETIME + limits.DAY)

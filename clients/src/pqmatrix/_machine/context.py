@@ -53,6 +53,17 @@ class Context:
             yield PAUSE
 
     @contextmanager
+    def undoing_notices(self) -> Iterator[None]:
+        """The notices of a transaction that fails would be given again when it is repeated."""
+        count = len(self.notices)
+        try:
+            yield
+        except BaseException:
+            while len(self.notices) > count:
+                self.notices.pop()
+            raise
+
+    @contextmanager
     def skipping_bad_input(self, what: str, sender: object) -> Iterator[None]:
         """Input that fails a check is logged, and everything done for it is undone."""
         try:

@@ -13,7 +13,7 @@ from .channels import Channels
 from .context import Part
 from .delivery import Delivery
 from .device_lists import DeviceLists
-from .devices import Device, Devices, Listing, Pin, Trust
+from .devices import Device, Devices, Listing, Pin
 from .peer_keys import PeerKeys
 from .rekeys import Rekeys
 from .rooms import Rooms
@@ -135,8 +135,7 @@ class Inbox(Part):
         However many arrive, they cost our next message one new epoch, as a member's leaving does.
         """
         self._peer_keys.withdraw(author, rotating_date, wire.short_ids(key.withdrawn))
-        if author.trust != Trust.BLACKLISTED:
-            self._rekeys.remember(key.room_id, key.epoch_id, author.user_id, author.digest)
+        self._rekeys.remember(key.room_id, key.epoch_id, author.user_id, author.digest)
 
     def _repair(self, device: Device, channel_ids: list[bytes]) -> None:
         for channel_id in channel_ids:

@@ -33,14 +33,13 @@ class Label(NamedTuple):
 def is_credible(ed25519: str, devices: list[Device], *, is_list_current: bool) -> bool:
     """Whether to take a device's word that a session without declarations is its own, and post-quantum.
 
-    `devices` are all that we ever saw of its user. If one is classical, the session may be that one's.
+    `devices` are all that we ever saw of its user. If one is or was classical, the session may be that one's.
+    Only the upgraded device itself is then believed, since the server cannot make that one up.
     """
     claimants = [device for device in devices if device.is_post_quantum and device.ed25519 == ed25519]
     if any(device.trust == Trust.VERIFIED for device in claimants):
         return True
+    classical = {device.ed25519 for device in devices if not device.pq_identity}
     upgraded = {device.ed25519 for device in devices if device.is_post_quantum}
-    return (
-        is_list_current
-        and any(device.listing == Listing.LISTED for device in claimants)
-        and all(device.pq_identity or device.ed25519 in upgraded for device in devices)
-    )
+    is_listed = is_list_current and any(device.listing == Listing.LISTED for device in claimants)
+    return is_listed and (not classical or (classical <= upgraded and ed25519 in classical))

@@ -51,7 +51,9 @@ NAMED_REKEYS = 64
 LISTED_WITHDRAWN_KEYS = 64
 KEPT_WITHDRAWN_KEYS = 256
 
-# Synapse repeats a sync's answer for two minutes. No client makes this many syncs in that time.
+# Synapse repeats a sync's answer for two minutes, counted from the end of a long poll.
+SYNC_CACHE_LIFETIME = 5 * MINUTE
+# No client makes this many syncs in that time.
 KEPT_SYNC_TOKENS = 2000
 # Synapse's most to-device events in a sync. After so many, more are probably waiting.
 FULL_MAIL_BATCH = 100
@@ -74,6 +76,8 @@ BACKOFF_MAX = HOUR
 # The wait before each request for a missing key. After the last, only a new event or the user asks again.
 ASK_DELAYS = (0, 15 * SECOND, MINUTE, 5 * MINUTE, 30 * MINUTE, 3 * HOUR, DAY, 3 * DAY)
 ASKS_PER_REQUEST = 50
+# An honest session has one claim to it.
+CLAIMS_PER_ANSWER = 8
 
 # Our own explicit rekeys, for each room. Each one costs every member a download.
 REKEYS = Rate(10, HOUR)

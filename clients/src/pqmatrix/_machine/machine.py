@@ -43,6 +43,7 @@ from .room_tracker import RoomTracker
 from .rooms import Rooms
 from .secret_storage import SecretStorage
 from .sender import Sender
+from .sent_labels import SentLabels
 from .signers import Signers
 from .store import Store
 from .sync import SyncReader
@@ -70,10 +71,11 @@ class Machine:
         self.device_lists = lists = DeviceLists(context, devices)
         self.rooms = rooms = Rooms(context, lists)
         self.outbound = outbound = Outbound(context)
-        history, self._filters = SyncHistory(context), SyncFilters(context)
-        self.tracker = tracker = RoomTracker(context, rooms, lists, outbound, history, RestoreCheck(context, outbound))
         self.prekeys = prekeys = Prekeys(context)
         self.publisher = Publisher(context, prekeys, module)
+        self.sync_history = history = SyncHistory(context, self.publisher.stock)
+        self._filters = SyncFilters(context)
+        self.tracker = tracker = RoomTracker(context, rooms, lists, outbound, history, RestoreCheck(context, outbound))
         self.cross_signing = CrossSigning(context, self.publisher.stock, SecretStorage(context))
         self.outbox = outbox = Outbox(context, outbound)
         signers = Signers(context, devices)
@@ -92,11 +94,12 @@ class Machine:
             context, devices, rooms, module, prekeys, peer_keys, channels, olm, epochs, rekeys, outbound, keys
         )
         self._absent = AbsentReaders(context, devices, lists, rooms)
-        self._owed = OwedKeys(context, devices, rooms, outbound, outbox, rekeys)
+        self._owed = OwedKeys(context, devices, rooms, outbound, outbox)
         self.sender = Sender(
             *(context, devices, lists, rooms, tracker, prekeys, peer_keys, epochs, rekeys, outbound, keys),
             *(delivery, outbox, self._absent, signers),
         )
+        self.sent_labels = SentLabels(context)
         self._asking = asking = Asking(
             context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys, rooms, signers
         )
@@ -176,7 +179,7 @@ class Machine:
     def before_reading(self) -> Flow[None]:
         """Fetch what the sync's events need and the sync itself lacks: policies, PSKs and device lists."""
         yield from self._filters.look_up()
-        if self.sync.had_news and self.tracker.may_lack_policies:
+        if self.tracker.needs_policies(had_news=self.sync.had_news):
             yield from self._try("look-up of policies", self.tracker.fetch_policies())
         yield from self.fetch_ciphertexts()
         yield from self._try("look-up of senders", self.room_keys.decide_labels())

@@ -48,6 +48,12 @@ class MissingKeys(Part):
     def want_now(self, room_id: str, event: EncryptedEvent) -> None:
         self._add_want(room_id, event, at_once=True)
 
+    def note_found(self, room_id: str, event: EncryptedEvent, first_index: int) -> None:
+        """A key has opened this event, so it is real and opens all from its first index on."""
+        wants = self._wants.find(Subject.SESSION, room_id, event.content.session_id)
+        if found := [want for want in wants if want.user_id == event.sender and want.latest >= first_index]:
+            self._wants.remove(found)
+
     def ask_newly_verified_devices(self) -> None:
         """One of our own devices that has just been verified can have every key that we lack."""
         verified, before = {d.id for d in self._devices.own_verified()}, self._store.get("own_verified", "[]")

@@ -7,6 +7,10 @@ from .._core import StoredKey
 from .context import Part
 from .devices import Device
 
+# Whether a key of an `outbound` row, from `first_index` on, is of any use: it opens a message or announces a rekey.
+IS_NEEDED = """(first_index < next_index OR outbound.epoch IN (
+    SELECT epoch FROM rekeys JOIN epochs ON epochs.id = epoch WHERE rekeys.room_id = outbound.room_id AND ours))"""
+
 
 class Session(NamedTuple):
     id: int
@@ -72,12 +76,18 @@ class Outbound(Part):
         """The server has taken every request with this session's key, so the copies for Olm can go."""
         self._store.run("UPDATE shares SET secret = NULL WHERE session = ? AND NOT owed AND secret NOT NULL", session)
 
+    def note_answered(self, session_id: str, device: Device) -> None:
+        """The device has asked for the key, and got it that way."""
+        self._store.run(
+            "UPDATE shares SET owed = 0 WHERE device = ? AND session IN (SELECT id FROM outbound WHERE session_id = ?)",
+            *(device.id, session_id),
+        )
+
     def owe_again(self, session: int, addresses: Iterable[tuple[str, str]]) -> None:
-        """The request that held these devices' key was never taken. It matters only if the key opens a message."""
+        """The request that held these devices' key was never taken."""
         self._store.run_many(
-            """UPDATE shares SET owed = 1
-               WHERE session = ?1 AND first_index < (SELECT next_index FROM outbound WHERE id = ?1)
-               AND device IN (SELECT id FROM devices WHERE user_id = ?2 AND device_id = ?3)""",
+            f"""UPDATE shares SET owed = 1 FROM outbound WHERE id = session AND session = ? AND {IS_NEEDED}
+                AND device IN (SELECT id FROM devices WHERE user_id = ? AND device_id = ?)""",
             ((session, *address) for address in addresses),
         )
 

@@ -7,9 +7,8 @@ from .._types import Blocker, Obstacle
 from .audience import Audience
 from .context import Part
 from .devices import Device, Devices
-from .outbound import Outbound, Session
+from .outbound import IS_NEEDED, Outbound, Session
 from .outbox import Outbox
-from .rekeys import Rekeys
 from .rooms import Rooms
 from .store import LIST, as_list
 
@@ -20,7 +19,6 @@ class OwedKeys(Part):
     _rooms: Rooms
     _outbound: Outbound
     _outbox: Outbox
-    _rekeys: Rekeys
 
     def blockers(self, room_id: str | None = None) -> list[Blocker]:
         """In one room, or in any. A device that has since been shut out is owed nothing."""
@@ -36,19 +34,13 @@ class OwedKeys(Part):
             readers = Audience.of(self._rooms.get(session.room_id), devices).readers
             found += [Blocker(device.user_id, device.device_id, Obstacle.KEY_OWED) for device in readers]
         absent = self._store.column(
-            """SELECT user_id FROM absent_readers JOIN outbound ON id = session
-               WHERE room_id = coalesce(?, room_id) AND first_index < next_index""",
+            f"""SELECT user_id FROM absent_readers JOIN outbound ON id = session
+               WHERE room_id = coalesce(?, room_id) AND {IS_NEEDED}""",
             room_id,
         )
         return list(dict.fromkeys(found + [Blocker(user_id, "", Obstacle.NO_DEVICE_LIST) for user_id in absent]))
 
     def _lacking(self, session: Session, queued: set[tuple[str, str]]) -> list[Device]:
-        # A key that opens no message matters only if it announces a rekey.
-        is_rekey = self._rekeys.is_ours(session.room_id, session.epoch_id)
-        shares = dict(
-            self._store.run(
-                "SELECT device, owed FROM shares WHERE session = ? AND (first_index < ? OR ?)",
-                *(session.id, session.next_index, is_rekey),
-            )
-        )
+        sql = f"SELECT device, owed FROM shares JOIN outbound ON id = session WHERE session = ? AND {IS_NEEDED}"
+        shares = dict(self._store.run(sql, session.id))
         return [d for d in self._devices.by_ids(shares) if shares[d.id] or (d.user_id, d.device_id) in queued]

@@ -28,6 +28,8 @@ class StockPublisher:
         self.counts: dict[str, int] | None = None
         self._fallback_was_used = False
         self._is_identity_in_doubt = False
+        # Whether we found that no earlier program has published keys under this device id.
+        self.is_first_use = False
 
     @property
     def has_published_identity(self) -> bool:
@@ -104,6 +106,7 @@ class StockPublisher:
             body["device_keys"] = self.device_keys()
         yield from self._upload(body, may_repeat=True)
         self._is_identity_in_doubt &= not again
+        self.is_first_use |= not (self.has_published_identity or any((self.counts or {}).values()))
         self._store.set(identity_published=True, olm_fallback_published=True, stock_rotating_id=rotating.id)
 
     def _upload(self, body: dict[str, Any], *, may_repeat: bool) -> Flow[None]:

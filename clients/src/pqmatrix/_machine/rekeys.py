@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from . import limits, wire
 from .context import Part
+from .devices import Trust
 from .rooms import Room
 
 
@@ -41,15 +42,17 @@ class Rekeys(Part):
         return bool(self._store.run(sql, room_id, epoch_id, self._context.me.digest))
 
     def binding(self, room: Room) -> list[Rekey]:
-        """Those of the room's readers, newest first.
+        """Those of the room's readers, less blocked devices, newest first.
 
-        An outsider's is remembered all the same, since we may only be late to learn that it is a member.
+        The others are remembered all the same: we may be late to learn of a member, and a block can end.
         """
         rows = self._store.run(
             """SELECT id, epoch, digest FROM rekeys WHERE room_id = ?1 AND (user_id IS NULL OR user_id = ?2 OR EXISTS (
                    SELECT 1 FROM members WHERE room_id = ?1 AND members.user_id = rekeys.user_id AND (joined OR ?3)
-               )) ORDER BY id DESC""",
-            *(room.room_id, self._context.me.user_id, room.invitees_read),
+               )) AND NOT EXISTS (
+                   SELECT 1 FROM devices WHERE (user_id, digest, trust) = (rekeys.user_id, rekeys.digest, ?4)
+               ) ORDER BY id DESC""",
+            *(room.room_id, self._context.me.user_id, room.invitees_read, Trust.BLACKLISTED),
         )
         return list(map(Rekey._make, rows))
 

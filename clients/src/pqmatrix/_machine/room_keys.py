@@ -21,7 +21,7 @@ from .labels import Label, Scope, is_credible
 from .replays import Replays
 from .rooms import Rooms
 from .signers import Signers
-from .wants import Wants
+from .wants import Want, Wants
 from .wire import Origin, Subject
 
 
@@ -70,11 +70,18 @@ class RoomKeys(Part):
         """The key of a session that this store made."""
         return next(filter(self._is_own, self.claims(room_id, session_id)), None)
 
-    def best(self, claims: list[RoomKey]) -> RoomKey:
-        """The claim to pass on: our own, else one that has opened an event, else the first that we learned."""
-        key = min(claims, key=lambda k: (not self._is_own(k), not self._replays.has_opened_any(k.id), k.id))
-        rivals = [claim for claim in claims if claim.confined and not key.confined]
-        return self.decided(key)._replace(confined=key.confined or bool(self._connected(rivals, key.secret)))
+    def to_pass_on(self, claims: list[RoomKey]) -> list[RoomKey]:
+        """Of a session's claims, those that may be real, the lowest index first.
+
+        Once one has opened an event, that rules out the other ratchets. It does not show whose session it is.
+        """
+        if len(claims) > 1 and (proven := next(filter(self.is_proven, claims), None)):
+            claims = self._connected(claims, proven.secret)
+        claims = sorted(claims, key=lambda key: key.first_index)
+        return [key._replace(confined=self._is_confined(key)) for key in claims]
+
+    def is_proven(self, key: RoomKey) -> bool:
+        return self._is_own(key) or self._replays.has_opened_any(key.id)
 
     def add(self, room_id: str, origin: Origin, key: StoredKey, label: Label, *, second_hand: bool = False) -> bool:
         """Returns whether we can now read more."""
@@ -85,6 +92,8 @@ class RoomKeys(Part):
             return False  # We know best what became of our own session.
         connected = self._connected(claims, key.blob)
         label = self._level(connected, origin, label)
+        if label.suite and self._came_classically(key):
+            label = label._replace(suite=0)
         same = [claim for claim in claims if self._is_same_claim(claim, origin, label)]
         if known := next((claim for claim in same if claim in connected), None):
             if not self._merge(known, origin, key, label, second_hand=second_hand):
@@ -99,19 +108,35 @@ class RoomKeys(Part):
             )
         self._store.run("UPDATE waiting SET ready = 1 WHERE session_id = ? AND room_id = ?", key.session_id, room_id)
         wants = self._wants.find(Subject.SESSION, room_id, key.session_id)
-        self._wants.remove([want for want in wants if origin.user_id in (want.user_id, "")])
+        wants = [want for want in wants if origin.user_id in (want.user_id, "")]
+        # Any other claim may be junk, so we go on asking until an event has been opened.
+        if second_hand:
+            self._wants.close(wants)
+        else:
+            self._wants.remove([want for want in wants if self._is_asked_device(want, origin)])
         return True
 
-    def note_classical_copy(self, room_id: str, key: StoredKey) -> None:
-        """This ratchet has come by classical Olm, so a recorder has it, whoever sent it."""
-        for claim in self._connected(self.claims(room_id, key.session_id), key.blob):
-            self.lower(claim, 0)
+    def note_classical_copy(self, key: StoredKey, *, remember: bool) -> None:
+        """This ratchet has come by classical Olm, so a recorder has it, whoever sent it and for whichever room.
+
+        `remember` also lowers the copies that are still to come.
+        """
+        for claim in self._connected(self.by_session(key.session_id), key.blob):
+            self._set_suite(claim, 0)
+        if remember:
+            sql = "INSERT INTO classical_copies (session_id, secret, created) VALUES (?, ?, ?)"
+            self._store.run(sql, key.session_id, key.blob, self._context.now())
 
     def lower(self, key: RoomKey, suite: int) -> None:
-        stored = self._store.value("SELECT suite FROM room_keys WHERE id = ?", key.id)
-        if strength(suite) < strength(stored):
-            self._store.run("UPDATE room_keys SET suite = ? WHERE id = ?", suite, key.id)
-            self._queue_for_vault(key.id)
+        """With the sender's other copies, so that the label does not depend on which of them opens an event."""
+        copies = [claim for claim in self.claims(key.room_id, key.session_id) if claim.sender == key.sender]
+        for claim in self._connected([c for c in copies if strength(c.suite) > strength(suite)], key.secret):
+            self._set_suite(claim, suite)
+
+    def suite_of(self, key: RoomKey) -> int:
+        """The label as it stands now."""
+        suite: int = self._store.value("SELECT suite FROM room_keys WHERE id = ?", key.id)
+        return suite
 
     def decide_labels(self) -> Flow[None]:
         """Look up the senders of keys whose labels rest on their word alone, and decide those labels."""
@@ -134,10 +159,11 @@ class RoomKeys(Part):
             return key
         devices, is_current = self._devices.where("user_id = ?", key.sender), self._device_lists.is_current(key.sender)
         credible = key.origin == self._context.origin or is_credible(key.ed25519, devices, is_list_current=is_current)
-        key = key._replace(scope=Scope.ALL_EVENTS, suite=key.suite if credible else 0)
-        self._store.run(_SAVE, *key)
+        self._store.run("UPDATE room_keys SET scope = ? WHERE id = ?", Scope.ALL_EVENTS, key.id)
         self._queue_for_vault(key.id)
-        return key
+        if not credible:
+            self.lower(key, 0)
+        return key._replace(scope=Scope.ALL_EVENTS, suite=key.suite if credible else 0)
 
     def signer_of(self, key: RoomKey) -> wire.Signer | None:
         """The signer that we stand behind.
@@ -158,6 +184,26 @@ class RoomKeys(Part):
     def _is_own(self, key: RoomKey) -> bool:
         return key.origin == self._context.origin and not key.second_hand
 
+    def _is_confined(self, key: RoomKey) -> bool:
+        """Whether anyone holds this ratchet to be post-quantum, in any room."""
+        return key.confined or bool(
+            self._connected(self.where("session_id = ? AND confined", key.session_id), key.secret)
+        )
+
+    def _came_classically(self, key: StoredKey) -> bool:
+        copies = self._store.column("SELECT secret FROM classical_copies WHERE session_id = ?", key.session_id)
+        return any(self._context.keyring.keys_are_connected(copy, key.blob) for copy in copies)
+
+    def _is_asked_device(self, want: Want, origin: Origin) -> bool:
+        devices = self._devices.where("ed25519 = ? AND user_id = ? AND listing", origin.ed25519, origin.user_id)
+        return any(want.device_hint in ("", device.device_id, device.curve25519) for device in devices)
+
+    def _set_suite(self, key: RoomKey, suite: int) -> None:
+        """Only ever downwards."""
+        if strength(suite) < strength(self.suite_of(key)):
+            self._store.run("UPDATE room_keys SET suite = ? WHERE id = ?", suite, key.id)
+            self._queue_for_vault(key.id)
+
     def _is_usurper(self, signer: int | None) -> bool:
         return bool(signer and self._devices.get(signer).pin == Pin.USURPER)
 
@@ -172,7 +218,7 @@ class RoomKeys(Part):
             return label
         copies = [claim for claim in connected if claim.sender in (origin.user_id, "")]
         for claim in copies:
-            self.lower(claim, label.suite)
+            self._set_suite(claim, label.suite)
         return label._replace(suite=min([label.suite, *(claim.suite for claim in copies)], key=strength))
 
     def _is_same_claim(self, known: RoomKey, origin: Origin, label: Label) -> bool:
@@ -217,9 +263,7 @@ class RoomKeys(Part):
         for key in self.where("TRUE"):
             sessions[key.room_id, key.session_id].append(key)
         for claims in sessions.values():
-            # Other clients keep one key for a session, so rival claims go only while we cannot tell them apart.
-            best = self.best(claims)
-            for key in [best] if len(claims) == 1 or self._replays.has_opened_any(best.id) else claims:
+            for key in self.to_pass_on(claims):
                 exported = self._context.keyring.export_key(key.secret)
                 entry = ExportedKey(key.room_id, key.origin, exported, bool(key.confined), self.signer_of(key))
                 yield entry.to_json(key.session_id)

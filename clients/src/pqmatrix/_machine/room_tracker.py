@@ -19,9 +19,9 @@ from .http import Flow, RequestFailed, call, client_path
 from .outbound import Outbound
 from .policy import REQUIRED, PolicyError, write_policy
 from .restore_check import RestoreCheck
-from .rooms import ENCRYPTION, Room, Rooms, is_whole_state, state_events
+from .rooms import ENCRYPTION, Room, Rooms, StateEvent, is_whole_state, state_events
 from .sync_body import dig, events_of, list_at, rooms_in, users_with_device_news
-from .sync_filters import Hidden, sync_policies, sync_state_of
+from .sync_filters import Hidden, has_state_changed, sync_policies, sync_state_of
 from .sync_history import Link, SyncHistory
 
 # In the place of a token: the policies of all rooms are unknown.
@@ -46,6 +46,7 @@ class RoomTracker(Part):
         self._moments = count(1)
         self.last_sync = self._last_hiding_sync = self._last_break = 0
         self._last_change: dict[str, int] = {}
+        self._last_gap: dict[str, int] = {}
         # When we last asked the server about a room that has not changed since.
         self._last_fetch: dict[str, int] = {}
         self._is_fresh = False
@@ -53,6 +54,8 @@ class RoomTracker(Part):
         self._ahead_of_sync: set[str] = set()
         # Rooms that must be asked about, however good the syncs are.
         self._in_doubt: set[str] = set()
+        # Rooms that we are surely in. To someone who has left, the server shows a room as it was then.
+        self._joined: set[str] = set()
 
     def is_current(self, room: Room, as_of: int) -> bool:
         """Whether we hold what was true when the sync at the moment `as_of` came, or later."""
@@ -63,6 +66,8 @@ class RoomTracker(Part):
     def apply_sync(self, body: dict[str, Any], since: str | None, link: Link, hidden: Hidden) -> None:
         """Call `sync_was_saved` once the transaction has been committed."""
         self._is_fresh, self.last_sync = False, next(self._moments)
+        if not link.continues or hidden is Hidden.ANYTHING:
+            self._joined.clear()
         if not link.continues:
             self._last_break = self.last_sync
             self._device_lists.mark_all_stale()
@@ -81,6 +86,7 @@ class RoomTracker(Part):
         for room_id, room in rooms_in(body, "join"):
             self._apply_room(room_id, room, since, hidden)
             self._restore_check.check(room_id, room)
+            self._joined.add(room_id)
         self._device_lists.mark_stale(users_with_device_news(body))
 
     def sync_was_saved(self, link: Link) -> None:
@@ -108,7 +114,8 @@ class RoomTracker(Part):
         if not (room.encrypted or self.is_current(room, self.last_sync)):
             started, anchor = next(self._moments), self._history.anchor()
             yield from self._fetch_encryption(room_id)
-            if not (room := self._rooms.get(room_id)).encrypted and self._can_take_answer(room_id, started, anchor):
+            room = self._rooms.get(room_id)
+            if not room.encrypted and room_id in self._joined and self._can_take_answer(room_id, started, anchor):
                 with self._store.transaction(durable=False):
                     self._mark_loaded(room_id, started, anchor)
                 self._note_fetch(room_id, started)
@@ -126,14 +133,15 @@ class RoomTracker(Part):
                 with self._store.transaction():
                     self._leave(room_id)
                 return
-            self._restore_check.check(room_id, news := dig(body, "rooms", "join", room_id))
-            events = state_events(events_of(news))
+            news = dig(body, "rooms", "join", room_id)
+            self._restore_check.check(room_id, news)
             # Device lists can be as far behind as the room was.
-            users = users_with_device_news(body)
-        else:
-            events = state_events((yield from call("GET", client_path("rooms", room_id, "state"), None, list[Any])))
+            events, users = state_events(events_of(news)), users_with_device_news(body)
+            if news is None and (yield from has_state_changed(room_id, since)):
+                since = None
+        if not since:
+            events = yield from self._fetch_whole_state(room_id)
             users = [event.state_key for event in events]
-            self._restore_check.give_up(room_id)
         # If we left the room meanwhile, changes alone no longer help.
         if self._can_take_answer(room_id, started, anchor) and (not since or self._rooms.get(room_id).loaded):
             with self._store.transaction(durable=False):
@@ -142,9 +150,9 @@ class RoomTracker(Part):
                 self._mark_loaded(room_id, started, anchor)
             self._note_fetch(room_id, started)
 
-    @property
-    def may_lack_policies(self) -> bool:
-        return self._store.get("policies_behind_since") is not None
+    def needs_policies(self, *, had_news: bool) -> bool:
+        since = self._store.get("policies_behind_since")
+        return since == _FROM_SCRATCH or (since is not None and had_news)
 
     def fetch_policies(self) -> Flow[None]:
         """A reader needs a room's policy too, and the application's filter may hide it."""
@@ -170,6 +178,13 @@ class RoomTracker(Part):
         self._rooms.latch(room_id, content)
         return sent.event_id
 
+    def _fetch_whole_state(self, room_id: str) -> Flow[list[StateEvent]]:
+        events = state_events((yield from call("GET", client_path("rooms", room_id, "state"), None, list[Any])))
+        if not any(event.joins(self._context.me.user_id) for event in events):
+            raise RequestFailed(f"This account is not in {room_id}", errcode="M_FORBIDDEN")
+        self._restore_check.give_up(room_id)
+        return events
+
     def _fetch_encryption(self, room_id: str) -> Flow[dict[str, Any]]:
         try:
             content = yield from call(
@@ -183,18 +198,21 @@ class RoomTracker(Part):
         return content
 
     def _apply_room(self, room_id: str, room: Any, since: str | None, hidden: Hidden) -> None:
-        events = state_events(events_of(room))
-        if events:
-            self._rooms.apply(room_id, events, is_whole=hidden is Hidden.NOTHING and is_whole_state(events))
-            self._note_change(room_id)
+        state, timeline = (state_events(list_at(room, part, "events")) for part in ("state", "timeline"))
         # A room that we have just joined again shows its creation, and only some of its members.
-        if hidden is Hidden.LAZY_MEMBERS and (dig(room, "timeline", "limited") or is_whole_state(events)):
+        if hidden is Hidden.LAZY_MEMBERS and (dig(room, "timeline", "limited") or is_whole_state(state + timeline)):
             self._rooms.mark_members_behind(room_id, since)
+            self._last_gap[room_id] = next(self._moments)
+        if hidden is not Hidden.NOTHING:  # Lazy loading repeats the members who have spoken.
+            state = [event for event in state if not self._rooms.is_known_join(room_id, event)]
+        if events := state + timeline:
+            self._rooms.apply(room_id, events, is_whole=hidden is Hidden.NOTHING and is_whole_state(events))
             self._note_change(room_id)
 
     def _leave(self, room_id: str) -> None:
         self._rooms.leave(room_id)
         self._outbound.end(room_id)
+        self._joined.discard(room_id)
         self._note_change(room_id)
 
     def _note_change(self, room_id: str) -> None:
@@ -205,7 +223,7 @@ class RoomTracker(Part):
 
     def _was_overtaken(self, room_id: str, started: int) -> bool:
         """Whether the answer to a request from that moment may be older than what we have learned since."""
-        return max(self._last_change.get(room_id, 0), self._last_hiding_sync) > started
+        return max(self._last_change.get(room_id, 0), self._last_gap.get(room_id, 0), self._last_hiding_sync) > started
 
     def _can_take_answer(self, room_id: str, started: int, anchor: str | None) -> bool:
         """An overtaken answer still serves as a start, if there is a token from which to catch up."""

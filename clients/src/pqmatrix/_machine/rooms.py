@@ -61,6 +61,9 @@ class StateEvent(NamedTuple):
     def date(self) -> int | None:
         return _positive(self.source.get("origin_server_ts"), 2**53)
 
+    def joins(self, user_id: str) -> bool:
+        return (self.type, self.state_key, self.content.get("membership")) == (_MEMBER, user_id, "join")
+
 
 def state_events(events: list[Any]) -> list[StateEvent]:
     """The state events that bear on encryption. One with unusable content counts as emptied."""
@@ -111,6 +114,10 @@ class Rooms(Part):
     def has_reader(self, room: Room, user_id: str) -> bool:
         sql = "SELECT 1 FROM members WHERE room_id = ? AND user_id = ? AND (joined OR ?)"
         return bool(self._store.run(sql, room.room_id, user_id, room.invitees_read))
+
+    def is_known_join(self, room_id: str, event: StateEvent) -> bool:
+        sql = "SELECT 1 FROM members WHERE room_id = ? AND user_id = ? AND joined"
+        return event.joins(event.state_key) and bool(self._store.run(sql, room_id, event.state_key))
 
     def all_members(self) -> list[str]:
         return self._store.column("SELECT DISTINCT user_id FROM members")

@@ -10,6 +10,8 @@ CREATE INDEX followed_rooms ON rooms (room_id) WHERE loaded AND behind_since IS 
 ALTER TABLE rooms ADD COLUMN authenticated_since INTEGER;
 ALTER TABLE rooms ADD COLUMN unsigned_syncs INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX rooms_taking_unsigned ON rooms (room_id) WHERE unsigned_syncs;
+-- Version 1 kept no such date, so the policies are fetched again.
+INSERT INTO state SELECT 'policies_behind_since', '' WHERE EXISTS (SELECT 1 FROM rooms WHERE mode >= 2);
 
 -- Version 1 could miss changes of members, so each room's state is fetched afresh.
 UPDATE rooms SET loaded = 0;
@@ -71,3 +73,10 @@ CREATE INDEX awaited_by_prekey ON awaited (prekey);
 INSERT INTO awaited (want, prekey) SELECT want, id FROM (
     SELECT id, (SELECT min(id) FROM wants WHERE wants.created <= prekeys.created) AS want FROM prekeys WHERE kind = 3
 ) WHERE want NOT NULL;
+
+-- Megolm keys that someone forwarded to us by classical Olm. No copy of them is labelled post-quantum.
+CREATE TABLE classical_copies (session_id TEXT NOT NULL, secret BLOB NOT NULL, created INTEGER NOT NULL);
+CREATE INDEX classical_copies_by_session ON classical_copies (session_id);
+
+-- The transactions under which we sent an event that was not post-quantum, by a hash of room and transaction id.
+CREATE TABLE sent_labels (name BLOB NOT NULL UNIQUE, encrypted INTEGER NOT NULL, created INTEGER NOT NULL);

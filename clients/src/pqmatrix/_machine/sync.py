@@ -52,7 +52,7 @@ class SyncReader:
         mail, rooms = list_at(body, "to_device", "events"), [*rooms_in(body, "leave"), *rooms_in(body, "join")]
         token = body["next_batch"] if wire.is_name(body.get("next_batch")) else None
         # The next sync makes the server delete the mail, so mail must survive a power cut.
-        with self._store.transaction(durable=bool(mail)):
+        with self._context.undoing_notices(), self._store.transaction(durable=bool(mail)):
             link = self._history.record(since, token, has_news=bool(rooms))
             self._tracker.apply_sync(body, since, link, hidden)
             for room_id, room in rooms:

@@ -70,12 +70,22 @@ def _classify(definition: object) -> Hidden:
     state, timeline = room.get("state", {}), room.get("timeline", {})
     if not (has_only(state, _HARMLESS_IN_STATE) and has_only(timeline, _HARMLESS_IN_STATE | {"limit"})):
         return Hidden.ANYTHING
+    # Synapse leaves a room out, state and all, if it finds no event to show. With no timeline it hardly looks.
+    if not (isinstance(limit := timeline.get("limit", 1), int) and limit >= 1):
+        return Hidden.ANYTHING
     return Hidden.LAZY_MEMBERS if state.get(_LAZY) or timeline.get(_LAZY) else Hidden.NOTHING
 
 
 def sync_state_of(room_id: str, since: str) -> Flow[dict[str, Any]]:
     """The changes of one room's members and policy."""
     return _own_sync(since, {"rooms": [room_id], "state": {"types": STATE_TYPES}})
+
+
+def has_state_changed(room_id: str, since: str) -> Flow[bool]:
+    """For a room that a sync left out. Synapse does that too if the latest events are all by ignored users."""
+    query = urlencode({"from": since, "dir": "f", "limit": 1, "filter": json.dumps({"types": STATE_TYPES})})
+    page = yield from call("GET", f"{client_path('rooms', room_id, 'messages')}?{query}", None, dict[str, Any])
+    return bool(page.get("chunk"))
 
 
 def sync_policies(since: str | None) -> Flow[dict[str, Any]]:

@@ -47,6 +47,8 @@ class _Session(NamedTuple):
     room: Room
     # The most trusted first.
     claims: list[_Claim]
+    # Those that have opened an event in this batch.
+    used: set[int]
 
 
 @dataclass
@@ -109,7 +111,7 @@ class Timeline(Part):
         keys = [key for key in self._room_keys.claims(room_id, session_id) if key.sender in (sender, "")]
         claims = [claim for key in keys if (claim := self._open_claim(key, sender))]
         claims.sort(key=lambda claim: (not claim.verified, not claim.key.sender, claim.key.signer is None))
-        return _Session(self._rooms.get(room_id), claims)
+        return _Session(self._rooms.get(room_id), claims, set())
 
     def _open_claim(self, key: RoomKey, sender: str) -> _Claim | None:
         owners = self._devices.where("ed25519 = ? AND curve25519 = ?", key.ed25519, key.curve25519)
@@ -134,13 +136,17 @@ class Timeline(Part):
             except WrongRatchetError:
                 continue
             except UnknownIndexError:
-                failure = failure or Unreadable.BEFORE_KEY
+                if self._is_plausible(claim.key):
+                    failure = failure or Unreadable.BEFORE_KEY
                 continue
             except wire.MALFORMED:
                 return Unreadable.CORRUPT
             result = self._check(session, claim, event, plaintext, is_live=is_live)
             # Another claim may name the true signer.
             if result is not Unreadable.UNSIGNED:
+                if claim.key.id not in session.used:
+                    session.used.add(claim.key.id)
+                    self._missing.note_found(claim.key.room_id, event, claim.key.first_index)
                 return result
             failure = result
         return failure or self._why_no_key(session.room.room_id, event)
@@ -154,6 +160,8 @@ class Timeline(Part):
         is_signed = key.signer is not None
         if is_signed and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
+        if len(session.claims) > 1:  # Reading by one claim can lower the label of another.
+            key = key._replace(suite=self._room_keys.suite_of(key))
         others = [other.key.id for other in session.claims if other is not claim]
         admit = FirstRead.IN_FULL if is_signed else self._admit_unsigned(room, event, is_live)
         first_read = self._replays.check([key.id, *others], event, admit)
@@ -175,8 +183,7 @@ class Timeline(Part):
         """
         if not room.is_authenticated:
             return FirstRead.IN_FULL
-        is_earlier = room.authenticated_since is None or event.origin_server_ts <= room.authenticated_since
-        if event.content.signature or not is_earlier or room.authenticated_since == 0:
+        if event.content.signature or not room.authenticated_since or event.origin_server_ts > room.authenticated_since:
             return None
         is_new = is_live and not room.unsigned_syncs and not self._missing.is_waiting(room.room_id, event)
         return None if is_new else FirstRead.UNSIGNED
@@ -202,6 +209,11 @@ class Timeline(Part):
         except wire.MALFORMED:
             return False
 
+    def _is_plausible(self, key: RoomKey) -> bool:
+        """A key that starts after an event cannot be tried on it, and anyone could have made it up."""
+        listed = {device.ed25519 for device in self._devices.where("user_id = ? AND listing", key.sender)}
+        return key.second_hand or not listed or key.ed25519 in listed or self._room_keys.is_proven(key)
+
     def _why_no_key(self, room_id: str, event: EncryptedEvent) -> Unreadable:
         try:
             megolm_index(event.content.ciphertext)
@@ -214,6 +226,7 @@ class Timeline(Part):
                     text = self._context.keyring.open_key(key.secret).decrypt(event.content.ciphertext)[0]
                     if decode_plaintext(text).room_id != room_id:
                         return Unreadable.WRONG_ROOM
-                    if key.room_id == room_id:
+                    is_others = key.curve25519 == event.content.sender_key or self._room_keys.is_proven(key)
+                    if key.room_id == room_id and is_others:
                         return Unreadable.WRONG_SENDER
         return self._missing.reason(room_id, event)

@@ -68,14 +68,19 @@ class Unsealer(Part):
     def receive_grant(self, epoch_id: bytes, grant: wire.Grant) -> None:
         """A PSK that is wrapped to one of our rotating keys."""
         try:
-            key_id = wrap_prekey_id(grant.wrap)
-            if not self._epochs.get(epoch_id) and (prekey := self._prekeys.find(key_id)):
-                self._take_psk(epoch_id, grant, self._unwrap(prekey, KeyKind.ROTATING, epoch_id, grant))
+            key_id, is_known = wrap_prekey_id(grant.wrap), bool(self._epochs.get(epoch_id))
+            is_withdrawn = key_id in self._prekeys.withdrawn
+            if is_known and not is_withdrawn:
+                return
+            if not (prekey := self._prekeys.get(key_id) if is_withdrawn else self._prekeys.find(key_id)):
+                return
+            secret = self._unwrap(prekey, KeyKind.ROTATING, epoch_id, grant)
         except wire.MALFORMED as error:
             logger.warning("Ignoring a wrapped PSK: %s", error)
             return
+        self._take_psk(epoch_id, grant, secret)
         # Whoever made this wrap had not heard of our rekey, so a thief may hold the PSK.
-        if key_id in self._prekeys.withdrawn:
+        if is_withdrawn:
             self._epochs.retire(epoch_id)
 
     def receive_answer(self, answer: wire.EpochAnswer) -> None:

@@ -18,7 +18,6 @@ from . import events, fingerprints, key_files
 from .cross_signing import CrossSigningMethods
 from .failures import as_response
 from .private.client import Crypto
-from .sent_labels import SentLabels
 from .stores import open_machine
 from .vault import VaultMethods
 
@@ -44,7 +43,6 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
     ) -> None:
         super().__init__(homeserver, user, device_id, store_path, config, ssl, proxy)
         self._settings = pq or self._default_settings
-        self._sent_labels = SentLabels()
 
     # What pqmatrix adds.
 
@@ -174,7 +172,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         tx_id: str | None = None,
         ignore_unverified_devices: bool = False,
     ) -> nio.RoomSendResponse | nio.RoomSendError:
-        plaintext, tx_id = content, tx_id or str(uuid4())
+        plaintext, label = content, Protection.NONE
         try:
             if self._crypto:
                 machine, driver, _ = self._for_room(room_id)
@@ -184,13 +182,14 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
                     message_type, content = await driver.run(
                         machine.encrypt(room_id, message_type, content, ignore_unverified=ignore_unverified_devices)
                     )
+                encrypted = None if content is plaintext else content
+                label = machine.sent_labels.note(room_id, str(tx_id) if tx_id else None, encrypted)
             else:
                 await self._check_plaintext_is_allowed(room_id)
         except RequestFailed as error:
             return as_response(nio.RoomSendError, error, room_id=room_id)
-        label = self._sent_labels.note(room_id, str(tx_id), None if content is plaintext else content)
         response: nio.RoomSendResponse | nio.RoomSendError = await self._send_event(
-            room_id, message_type, content, tx_id
+            room_id, message_type, content, tx_id or str(uuid4())
         )
         if isinstance(response, nio.RoomSendResponse):
             events.set_protection(response, label)
@@ -311,7 +310,8 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
                 if state.status_code != "M_NOT_FOUND":
                     message = f"Cannot tell whether {room_id} is encrypted: {state.message}"
                     raise RequestFailed(message, errcode=state.status_code or "M_UNKNOWN")
-                self._plain_rooms.add(room_id)
+                # To someone who has left, the server shows the room as it was then.
+                self._plain_rooms |= {room_id} & self._joined_rooms
                 return
         self._loaded()
 

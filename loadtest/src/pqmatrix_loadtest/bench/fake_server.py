@@ -141,6 +141,10 @@ class FakeServer:
                 answer = getattr(self, action)(address, body)
             case ["sendToDevice", kind, transaction]:
                 answer = self._send_to_device(address, kind, transaction, body["messages"])
+            case ["rooms", room_id, "messages"]:
+                query = dict(parse_qsl(url.query))
+                types, since = json.loads(query["filter"])["types"], int(query["from"])
+                answer = {"chunk": [e for at, e in self.rooms[room_id] if at > since and e["type"] in types][:1]}
             case ["rooms", room_id, "state"]:
                 answer = list(self.state(room_id).values())
             case ["rooms", room_id, "state", kind, ""] if request.method == "GET":

@@ -53,8 +53,9 @@ class BaseClient(nio.AsyncClient):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        # For a client without a store: rooms that the server says are unencrypted.
+        # For a client without a store: rooms that the server says are unencrypted, and those that we are surely in.
         self._plain_rooms: set[str] = set()
+        self._joined_rooms: set[str] = set()
         # What has reached the callbacks from this sync, and from one that was cut short and will come again.
         self._handled: set[str] = set()
         self._handled_before: set[str] = set()
@@ -77,6 +78,16 @@ class BaseClient(nio.AsyncClient):
         body = events.load_body(await transport_response.read(), _room_of(transport_response))
         return failures.error_body(status, body) if body is None or status >= 300 else body
 
+    async def send(self, method: str, path: str, *arguments: Any, **options: Any) -> Any:
+        if self._crypto and path.partition("?")[0].endswith("/sync"):
+            self._crypto.machine.sync_history.note_request(path)
+        return await super().send(method, path, *arguments, **options)
+
+    def _note_own_change(self, room_id: str) -> None:
+        self._plain_rooms.discard(room_id)
+        if self._crypto:
+            self._crypto.machine.tracker.note_own_change(room_id)
+
     def _latch(self, room_id: str, event_type: object, state_key: object, content: object) -> None:
         """For a state event that the application has set or read, apart from a sync."""
         if event_type == ENCRYPTION and not state_key:
@@ -94,9 +105,7 @@ class BaseClient(nio.AsyncClient):
     ) -> nio.Response:
         change = _MEMBERSHIP_CHANGES.search(transport_response.url.raw_path)
         if change and transport_response.method != "GET":
-            self._plain_rooms.discard(unquote(change[1]))
-            if self._crypto:
-                self._crypto.machine.tracker.note_own_change(unquote(change[1]))
+            self._note_own_change(unquote(change[1]))
         response: nio.Response
         if response_class is nio.SyncResponse:
             body = await self.parse_body(transport_response)
@@ -119,6 +128,8 @@ class BaseClient(nio.AsyncClient):
             elif room_id := _room_of(transport_response):
                 self._note_state(response, room_id)
                 self._refuse_plain_history(response, room_id)
+        if isinstance(response, nio.JoinResponse):
+            self._note_own_change(response.room_id)
         response.transport_response = transport_response  # type: ignore[assignment]
         return response
 
@@ -132,9 +143,15 @@ class BaseClient(nio.AsyncClient):
         since, previous = query.get("since"), self.next_batch
         if previous == response.next_batch != since:
             return  # A second answer to the same question.
+        for section in vars(response.rooms).values():
+            for room_id in [room_id for room_id in section if not wire.is_name(room_id)]:
+                del section[room_id]
         if self._crypto is None:
             if "filter" in query or not previous:  # It may not show that a room has become encrypted.
                 self._plain_rooms.clear()
+                self._joined_rooms.clear()
+            self._joined_rooms = self._joined_rooms.difference(response.rooms.leave).union(response.rooms.join)
+            self._plain_rooms &= self._joined_rooms
             self.next_batch = response.next_batch
             await self._handle_to_device(response)
             await self._handle_rest(response)
