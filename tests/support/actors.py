@@ -22,13 +22,15 @@ class Crash(BaseException):
 class Actor(Driver):
     """A driver that keeps a record, and lets a test interfere."""
 
-    def __init__(self, server, user_id, device_id, settings=None):
-        super().__init__(server, user_id, device_id, settings)
+    def __init__(self, server, user_id, device_id, settings=None, *, skew=0.0):
+        super().__init__(server, user_id, device_id, settings, skew=skew)
         self.reads, self.results = Counter(), {}
         self.requests = []
-        self.applied = None  # the server's position at this process's last sync
         self.before_request = lambda request: None  # may return a response in the server's place
         self.after_request = lambda request: None
+
+    def __repr__(self):
+        return "/".join(self.address)
 
     def exchange(self, request):
         assert not self.machine.store.connection.in_transaction
@@ -37,11 +39,6 @@ class Actor(Driver):
         self.requests.append(request)
         response = self.before_request(request) or super().exchange(request)
         return self.after_request(request) or response
-
-    def apply_sync(self, since):
-        body = super().apply_sync(since)
-        self.applied = int(body["next_batch"])
-        return body
 
     def receive(self):
         read = super().receive()
@@ -53,7 +50,6 @@ class Actor(Driver):
         """Only the store survives."""
         self.machine.store.connection.rollback()
         self.machine = Machine(replace(self.machine.context))
-        self.applied = None
 
     def back_up(self):
         return copy_database(self.machine.store.connection), self.reads.copy(), self.server.position
@@ -73,6 +69,7 @@ class ClassicalActor:
     def __init__(self, server, user_id, device_id):
         self.server, self.address, self.user_id = server, (user_id, device_id), user_id
         self._account, self.keys, self._since = vodozemac.Account(), {}, None
+        self.session_keys = {}  # as they came, by session id
         self._account.generate_fallback_key()
         [fallback] = self._account.fallback_key.values()
         keys = {f"ed25519:{device_id}": self._account.ed25519_key.to_base64()}
@@ -102,6 +99,7 @@ class ClassicalActor:
                 )
                 content = json.loads(text)["content"]
                 index = int.from_bytes(decode_base64(content["session_key"])[1:5])
+                self.session_keys.setdefault(content["session_id"], content["session_key"])
                 self.keys[content["session_id"]] = min(index, self.keys.get(content["session_id"], index))
 
     def can_read(self, event):

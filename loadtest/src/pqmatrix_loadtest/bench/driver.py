@@ -21,10 +21,11 @@ class Driver:
         device_id: str,
         settings: Settings | None = None,
         path: Path | None = None,
+        skew: float = 0.0,
     ) -> None:
         self.server, self.address = server, (user_id, device_id)
         self.user_id = user_id
-        self.skew = 0.0
+        self.skew = skew
         self.machine = Machine.open(
             path, user_id, device_id, "", settings or Settings(), clock=lambda: server.now + self.skew
         )

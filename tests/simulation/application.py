@@ -1,0 +1,120 @@
+"""A careless application: it filters its syncs, and may forget its token when it restarts."""
+
+import json
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+from pqmatrix import Unreadable
+from pqmatrix._machine.sync_body import events_of
+from pqmatrix._machine.wire import POLICY_FIELD
+from pqmatrix_loadtest.driving import encrypted_events, rooms_of
+from simulation.ledger import Tap
+from support.actors import Actor
+
+ENCRYPTION = "m.room.encryption"
+UNENCRYPTED, PREFERRED, REQUIRED, AUTHENTICATED = range(4)
+_LAZY = {"lazy_load_members": True}
+_MESSAGES = {"types": ["m.room.encrypted", "m.room.message"]}
+# Each is the `room` of a filter.
+FILTERS = {
+    "short timelines": {"timeline": {"limit": 2}},
+    "lazy members": {"state": _LAZY, "timeline": {"limit": 2}},
+    "messages only": {"state": _LAZY, "timeline": _MESSAGES},
+    "no state": {"state": {"not_types": ["*"]}, "timeline": {"limit": 3}},
+    "rooms left out": {"not_rooms": ["!preferred", "!authenticated"]},
+}
+
+
+def mode_of(event):
+    if event is None:
+        return UNENCRYPTED
+    mode = event["content"].get(POLICY_FIELD, {}).get("mode")
+    return {None: PREFERRED, "required": REQUIRED, "authenticated": AUTHENTICATED}[mode]
+
+
+@dataclass
+class Record:
+    """What a device has been through. It goes back in time with the store."""
+
+    # How many syncs showed each ciphertext, and how many handed it over decrypted.
+    shown: Counter = field(default_factory=Counter)
+    reads: Counter = field(default_factory=Counter)
+    # The id and date of the event as which each ciphertext was first read.
+    carriers: dict = field(default_factory=dict)
+    # The strictest policy that a sync showed for each room.
+    modes: Counter = field(default_factory=Counter)
+    # The room and epoch of each rekey that it has heard of.
+    rekeys: set = field(default_factory=set)
+
+
+class Application(Actor):
+    def __init__(self, network, oracle, user_id, device_id, settings=None, skew=0):
+        self.oracle, self.totals, self.record = oracle, network.totals, Record()
+        super().__init__(network.home(user_id), user_id, device_id, settings, skew=skew)
+        self.tap = self.machine.context.keyring = Tap(self.machine.context.keyring, network.ledger)
+        self.filter_name = self.sync_filter = self.token = None
+        self.stores_token = True
+        # The server's position when this process last synced, and when it last did so with nothing hidden or old.
+        self.synced_at, self.fully_synced_at = None, 0
+        self.compared = {self.address}  # the devices whose fingerprints its user has compared
+        self.skews = {skew}
+
+    def use_filter(self, name, *, by_id=False):
+        self.filter_name, self.sync_filter = name, name and json.dumps({"room": FILTERS[name]})
+        if name and by_id:
+            self.sync_filter = str(len(self.server.filters))
+            self.server.filters.append({"room": FILTERS[name]})
+
+    def receive(self):
+        body = self._apply_sync()
+        self.run(self.machine.before_reading())
+        events, timeline, read = list(encrypted_events(body)), self.machine.timeline, []
+        due = {(room_id, event["event_id"]): event for room_id, event in (*timeline.late_events(), *events)}
+        # The application's record of what it read is taken to commit with the sync token.
+        with self.machine.store.transaction():
+            for (room_id, event_id), event in due.items():
+                if not isinstance(result := timeline.decrypt(room_id, event, wait=True), Unreadable):
+                    timeline.forget(room_id, event_id)
+                    read.append((room_id, event, result))
+            self.machine.finish_sync(body["next_batch"])
+        self.token = body["next_batch"]
+        self.record.shown.update(event["content"]["ciphertext"] for _, event in events)
+        for room_id, event, result in read:
+            self.record.reads[event["content"]["ciphertext"]] += 1
+            self.oracle.check_read(self, room_id, event, result)
+
+    def _apply_sync(self):
+        body = self.server.sync(self.address, self.token, self.sync_filter)
+        self.tap.announced.clear()
+        self.machine.sync.apply(body, self.token, is_filtered=bool(self.sync_filter), sync_filter=self.sync_filter)
+        self.record.rekeys.update(self.tap.announced)
+        self.synced_at = self.server.position
+        if not (self.sync_filter or self.server.was_cached):
+            self.fully_synced_at = self.synced_at
+        self.totals["cached syncs"] += self.server.was_cached
+        self.totals[f"syncs with {self.filter_name or 'no filter'}"] += 1
+        for room_id, room in rooms_of(body):
+            self.totals["gaps"] += room["timeline"]["limited"]
+            modes = [mode_of(event) for event in events_of(room) if event["type"] == ENCRYPTION]
+            self.record.modes[room_id] = max([self.record.modes[room_id], *modes])
+        return body
+
+    def read_history(self, room_id, event):
+        result = self.machine.timeline.decrypt(room_id, event)
+        if not isinstance(result, Unreadable):
+            self.oracle.check_read(self, room_id, event, result)
+        return result
+
+    def restart(self):
+        super().restart()
+        self.token = self.machine.store.get("sync_token") if self.stores_token else None
+        self.synced_at = None
+        self.totals["restarts without a token"] += not self.stores_token
+
+    def back_up(self):
+        return *super().back_up(), deepcopy(self.record)
+
+    def restore(self, backup):
+        self.record = deepcopy(backup[-1])
+        super().restore(backup)

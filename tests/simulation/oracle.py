@@ -1,0 +1,208 @@
+"""The promises. They are judged by the servers' logs and the ledger, never by what a machine believes."""
+
+from dataclasses import dataclass, field
+
+from pqmatrix import Protection, Unreadable
+from pqmatrix._core import megolm_index
+from pqmatrix._machine.wire import ATTESTATION_ALGORITHM, MARKER_FIELD, SIGNATURE_FIELD
+from simulation.application import AUTHENTICATED, ENCRYPTION, PREFERRED, REQUIRED, UNENCRYPTED, Application, mode_of
+from simulation.syncs import is_joined, state_of
+from support.world import DAY
+
+# A device drops unfinished business after 30 days by its own clock.
+PENDING_LIFETIME = 30 * DAY
+
+ONLY_MEMBERS = "only members hold a key"
+POLICY = "a send keeps the policy"
+TRUE_LABEL = "no label is too high"
+LOW_LABEL = "no label is needlessly low"
+TRUE_REPORT = "a send reports its true label"
+THIEF = "a rekey locks the thief out"
+ALL_READ = "every reader gets the message"
+ONCE = "no message comes twice"
+NO_REPLAY = "no replay is read as new"
+UNCHANGED = "a message is read as it was sent"
+VERIFIED = "only a compared device is verified"
+UNSIGNED = "no unsigned event is newly verified"
+VAULT = "the vault restores what was read"
+NO_OLM = "Olm goes only to classical devices"
+CHECKS = (
+    *(ONLY_MEMBERS, POLICY, TRUE_LABEL, LOW_LABEL, TRUE_REPORT, THIEF, ALL_READ),
+    *(ONCE, NO_REPLAY, UNCHANGED, VERIFIED, UNSIGNED, VAULT, NO_OLM),
+)
+
+
+class Violation(AssertionError):
+    def __init__(self, check, *details):
+        super().__init__(f"Broken: {check}. {details}")
+        self.check = check
+
+
+@dataclass(eq=False)
+class Message:
+    room_id: str
+    event: dict = field(repr=False)
+    body: str
+    sender: Application
+    # The users who were members at some time between the sender's last sync and the send.
+    members: set
+    must_read: set
+    # The thefts whose rekey the sender had heard of.
+    locked_out: list
+    # The server's copies of the event under other ids or dates.
+    replays: list = field(default_factory=list, repr=False)
+
+    def __post_init__(self):
+        content = self.event["content"]
+        self.session_id, self.ciphertext = content["session_id"], content["ciphertext"]
+        self.index = megolm_index(self.ciphertext)
+        self.is_signed, self.is_post_quantum = SIGNATURE_FIELD in content, MARKER_FIELD in content
+
+
+class Oracle:
+    def __init__(self, network):
+        self._network, self._ledger, self._totals = network, network.ledger, network.totals
+        self._start = network.now
+        self.messages = {}  # by ciphertext
+        self.classical, self.invented = set(), set()  # addresses
+        self.tampered_rooms = set()  # whose policy a server has hidden or loosened
+        self._labelled_post_quantum = set()
+
+    def require(self, holds, check, *details):
+        self._totals[check] += 1
+        if not holds:
+            raise Violation(check, *details)
+
+    def views(self, sender, room_id, since):
+        """The room's state on the sender's server at each moment from `since` on, less what the server hid."""
+        log = sender.server.log_for(sender.address, room_id)
+        moments = [since, *(position for position, event in log if position > since and "state_key" in event)]
+        return [state_of(event for position, event in log if position <= moment) for moment in moments]
+
+    def least_mode(self, sender, room_id, since):
+        modes = (mode_of(view.get((ENCRYPTION, ""))) for view in self.views(sender, room_id, since))
+        return max(min(modes), sender.record.modes[room_id])
+
+    def note_plaintext(self, sender, room_id, since):
+        self.require(self.least_mode(sender, room_id, since) == UNENCRYPTED, POLICY, sender, room_id)
+
+    def note_message(self, sender, room_id, event, body, since, readers, thefts):
+        views = [{key[1] for key, e in view.items() if is_joined(e)} for view in self.views(sender, room_id, since)]
+        always, ever = set.intersection(*views), set.union(*views)
+        listed = sender.server.listed_since
+        must_read = {r for r in readers if r.user_id in always and listed.get(r.address, since + 1) <= since}
+        locked_out = [t for t in thefts if t.victim.user_id in always and t.is_known_to(sender, room_id)]
+        message = Message(room_id, event, body, sender, ever, must_read, locked_out)
+        self.messages[message.ciphertext] = message
+        mode = self.least_mode(sender, room_id, since)
+        self.require(message.is_post_quantum or mode < REQUIRED, POLICY, message)
+        self.require(message.is_signed or mode < AUTHENTICATED, POLICY, message)
+        if not message.is_post_quantum:
+            self.require(mode <= PREFERRED and any(user in ever for user, _ in self.classical), LOW_LABEL, message)
+        self._check_holders(message)
+        return message
+
+    def check_read(self, reader, room_id, event, result):
+        message = self.messages[event["content"]["ciphertext"]]
+        self.require((room_id, result.content) == (message.room_id, {"body": message.body}), UNCHANGED, message)
+        self.require(result.in_authenticated_room >= message.is_signed, UNCHANGED, message)
+        self.require(reader.user_id in message.members, ONLY_MEMBERS, reader, message)
+        record, carrier = reader.record, (event["event_id"], event["origin_server_ts"])
+        is_new = message.ciphertext not in record.carriers
+        self.require(record.carriers.setdefault(message.ciphertext, carrier) == carrier, NO_REPLAY, reader, message)
+        self.require(record.reads[message.ciphertext] <= record.shown[message.ciphertext], ONCE, reader, message)
+        if result.verified:
+            self.require(message.sender.address in reader.compared, VERIFIED, reader, message)
+        if is_new and not message.is_signed and record.modes[room_id] == AUTHENTICATED:
+            self.require(not result.verified, UNSIGNED, reader, message)
+        if result.protection is Protection.POST_QUANTUM:
+            self._labelled_post_quantum.add(message)
+            self.require(not self._went_by_olm(message), TRUE_LABEL, reader, message)
+        elif not any(copy.sender in self.invented for copy in self._ledger.copies[message.session_id]):
+            self.require(not message.is_post_quantum, LOW_LABEL, reader, message)
+        self._totals[f"{result.protection.value} reads"] += 1
+        self._totals["signed reads"] += message.is_signed
+
+    def check_keys(self, thefts):
+        """A key can leak long after its message was sent or read, so this is for the end of a life."""
+        for message in self.messages.values():
+            self._check_holders(message)
+            self._totals["messages that a thief reads"] += any(self._is_stolen(message, theft) for theft in thefts)
+        for message in self._labelled_post_quantum:
+            self.require(not self._went_by_olm(message), TRUE_LABEL, message)
+        for sender, recipient in self._ledger.olm_mail:
+            self.require(recipient in self.classical or sender in self.invented, NO_OLM, sender, recipient)
+
+    def _honest_copies(self, message):
+        """What a server does with a key that it holds is beyond any promise."""
+        return [copy for copy in self._ledger.copies[message.session_id] if copy.sender not in self.invented]
+
+    def _went_by_olm(self, message):
+        return any(copy.epoch_id is None for copy in self._honest_copies(message))
+
+    def _check_holders(self, message):
+        for copy in self._honest_copies(message):
+            self.require(copy.holder[0] in message.members or copy.index > message.index, ONLY_MEMBERS, copy, message)
+        if message.is_post_quantum:
+            self.require(not self._went_by_olm(message), TRUE_REPORT, message)
+            for theft in message.locked_out:
+                self.require(not self._is_stolen(message, theft), THIEF, theft.victim, message)
+
+    def _is_stolen(self, message, theft):
+        return theft.can_read(message.session_id, message.index, self._honest_copies(message))
+
+    def read_history(self, reader, message):
+        """A device that met a replay first knows the message by that event."""
+        for event in (message.event, *message.replays):
+            if not isinstance(result := reader.read_history(message.room_id, event), Unreadable):
+                break
+        return result
+
+    def unread(self, readers):
+        return [
+            (reader, message)
+            for message in self.messages.values()
+            for reader in readers
+            if reader in message.must_read and not self._is_excused(reader, message) and not self._has(reader, message)
+        ]
+
+    def _has(self, reader, message):
+        """What a sync showed must come from a sync. History is for what a filter or a gap left out."""
+        if reader.record.reads[message.ciphertext]:
+            return True
+        if reader.record.shown[message.ciphertext] and self._must_come_by_sync(reader, message):
+            return False
+        self._totals["reads from history"] += 1
+        return not isinstance(self.read_history(reader, message), Unreadable)
+
+    def _must_come_by_sync(self, reader, message):
+        clock_span = self._network.now - self._start + max(reader.skews) - min(reader.skews)
+        # An unsigned event that turns up after the policy is what a forger would send, so only history shows it.
+        is_late = not message.is_signed and any(
+            mode_of(event) == AUTHENTICATED for event in self._policies(reader.server, message.room_id, message.event)
+        )
+        return clock_span < PENDING_LIFETIME and not is_late and not message.replays
+
+    def _is_excused(self, reader, message):
+        if not message.is_signed:
+            return not self.is_acceptable(message)
+        # A device attests its prekeys only once it has seen an authenticated room.
+        never_attested = ATTESTATION_ALGORITHM not in reader.server.devices[reader.address].fallback
+        has_left = reader.user_id not in reader.server.members(message.room_id)
+        return never_attested and (has_left or message.room_id in self.tampered_rooms)
+
+    def is_acceptable(self, message):
+        """An unsigned event that is dated after the room became authenticated is refused."""
+        return message.is_signed or not any(
+            mode_of(event) == AUTHENTICATED and event["origin_server_ts"] < message.event["origin_server_ts"]
+            for server in self._network.servers
+            for event in self._policies(server, message.room_id)
+        )
+
+    @staticmethod
+    def _policies(server, room_id, before=None):
+        for _, event in server.rooms[room_id]:
+            if event is before:
+                return
+            if event["type"] == ENCRYPTION:
+                yield event
