@@ -37,7 +37,7 @@ def mode_of(event):
 class Record:
     """What a device has been through. It goes back in time with the store."""
 
-    # How many syncs showed each ciphertext, and how many handed it over decrypted.
+    # How many syncs showed each ciphertext in each room, and how many handed it over decrypted.
     shown: Counter = field(default_factory=Counter)
     reads: Counter = field(default_factory=Counter)
     # The id and date of the event as which each ciphertext was first read.
@@ -79,9 +79,9 @@ class Application(Actor):
                     read.append((room_id, event, result))
             self.machine.finish_sync(body["next_batch"])
         self.token = body["next_batch"]
-        self.record.shown.update(event["content"]["ciphertext"] for _, event in events)
+        self.record.shown.update((room_id, event["content"]["ciphertext"]) for room_id, event in events)
         for room_id, event, result in read:
-            self.record.reads[event["content"]["ciphertext"]] += 1
+            self.record.reads[room_id, event["content"]["ciphertext"]] += 1
             self.oracle.check_read(self, room_id, event, result)
 
     def _apply_sync(self):

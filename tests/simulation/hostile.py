@@ -63,6 +63,7 @@ class Hostile:
             device.sync()
             known |= device.session_keys
         if message := self._recent(m for m in self._oracle.messages.values() if m.session_id in known):
+            self._oracle.leaks[message.session_id] |= message.members
             key = _EXPORT_VERSION + decode_base64(known[message.session_id])[1:_EXPORT_LENGTH]
             self._totals["relabelled keys"] += self._send_key(self._forger(message.sender.user_id), message, key)
 

@@ -176,9 +176,10 @@ class Life:
 
     def compare_fingerprints(self):
         actor, peer = self.anyone(), self.anyone()
-        for device in actor.machine.devices.where("user_id = ? AND device_id = ?", *peer.address):
-            actor.machine.mark_compared(device)
-            actor.compared.add(peer.address)
+        for device in actor.machine.devices.listed([peer.user_id]):
+            if device.device_id == peer.address[1]:
+                actor.machine.mark_compared(device)
+                actor.compared.add(peer.address)
 
     def change_filter(self, actor=None):
         actor = actor or self.anyone()

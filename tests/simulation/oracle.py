@@ -1,10 +1,11 @@
 """The promises. They are judged by the servers' logs and the ledger, never by what a machine believes."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from pqmatrix import Protection, Unreadable
 from pqmatrix._core import megolm_index
-from pqmatrix._machine.wire import ATTESTATION_ALGORITHM, MARKER_FIELD, SIGNATURE_FIELD
+from pqmatrix._machine.wire import MARKER_FIELD, SIGNATURE_FIELD
 from simulation.application import AUTHENTICATED, ENCRYPTION, PREFERRED, REQUIRED, UNENCRYPTED, Application, mode_of
 from simulation.syncs import is_joined, state_of
 from support.world import DAY
@@ -55,7 +56,7 @@ class Message:
     def __post_init__(self):
         content = self.event["content"]
         self.session_id, self.ciphertext = content["session_id"], content["ciphertext"]
-        self.index = megolm_index(self.ciphertext)
+        self.name, self.index = (self.room_id, self.ciphertext), megolm_index(self.ciphertext)
         self.is_signed, self.is_post_quantum = SIGNATURE_FIELD in content, MARKER_FIELD in content
 
 
@@ -65,6 +66,7 @@ class Oracle:
         self._start = network.now
         self.messages = {}  # by ciphertext
         self.classical, self.invented = set(), set()  # addresses
+        self.leaks = defaultdict(set)  # the users to whom a server has sent each session's real key
         self.tampered_rooms = set()  # whose policy a server has hidden or loosened
         self._labelled_post_quantum = set()
 
@@ -106,11 +108,11 @@ class Oracle:
         message = self.messages[event["content"]["ciphertext"]]
         self.require((room_id, result.content) == (message.room_id, {"body": message.body}), UNCHANGED, message)
         self.require(result.in_authenticated_room >= message.is_signed, UNCHANGED, message)
-        self.require(reader.user_id in message.members, ONLY_MEMBERS, reader, message)
+        self.require(self.may_hold(reader.user_id, message), ONLY_MEMBERS, reader, message)
         record, carrier = reader.record, (event["event_id"], event["origin_server_ts"])
         is_new = message.ciphertext not in record.carriers
         self.require(record.carriers.setdefault(message.ciphertext, carrier) == carrier, NO_REPLAY, reader, message)
-        self.require(record.reads[message.ciphertext] <= record.shown[message.ciphertext], ONCE, reader, message)
+        self.require(record.reads[message.name] <= record.shown[message.name], ONCE, reader, message)
         if result.verified:
             self.require(message.sender.address in reader.compared, VERIFIED, reader, message)
         if is_new and not message.is_signed and record.modes[room_id] == AUTHENTICATED:
@@ -133,8 +135,11 @@ class Oracle:
         for sender, recipient in self._ledger.olm_mail:
             self.require(recipient in self.classical or sender in self.invented, NO_OLM, sender, recipient)
 
+    def may_hold(self, user_id, message):
+        """A server can give a key that it holds to anyone."""
+        return user_id in message.members or user_id in self.leaks[message.session_id]
+
     def _honest_copies(self, message):
-        """What a server does with a key that it holds is beyond any promise."""
         return [copy for copy in self._ledger.copies[message.session_id] if copy.sender not in self.invented]
 
     def _went_by_olm(self, message):
@@ -142,7 +147,8 @@ class Oracle:
 
     def _check_holders(self, message):
         for copy in self._honest_copies(message):
-            self.require(copy.holder[0] in message.members or copy.index > message.index, ONLY_MEMBERS, copy, message)
+            is_allowed = copy.index > message.index or self.may_hold(copy.holder[0], message)
+            self.require(is_allowed, ONLY_MEMBERS, copy, message)
         if message.is_post_quantum:
             self.require(not self._went_by_olm(message), TRUE_REPORT, message)
             for theft in message.locked_out:
@@ -168,9 +174,9 @@ class Oracle:
 
     def _has(self, reader, message):
         """What a sync showed must come from a sync. History is for what a filter or a gap left out."""
-        if reader.record.reads[message.ciphertext]:
+        if reader.record.reads[message.name]:
             return True
-        if reader.record.shown[message.ciphertext] and self._must_come_by_sync(reader, message):
+        if reader.record.shown[message.name] and self._must_come_by_sync(reader, message):
             return False
         self._totals["reads from history"] += 1
         return not isinstance(self.read_history(reader, message), Unreadable)
@@ -184,12 +190,15 @@ class Oracle:
         return clock_span < PENDING_LIFETIME and not is_late and not message.replays
 
     def _is_excused(self, reader, message):
-        if not message.is_signed:
-            return not self.is_acceptable(message)
-        # A device attests its prekeys only once it has seen an authenticated room.
-        never_attested = ATTESTATION_ALGORITHM not in reader.server.devices[reader.address].fallback
-        has_left = reader.user_id not in reader.server.members(message.room_id)
-        return never_attested and (has_left or message.room_id in self.tampered_rooms)
+        return not self.is_acceptable(message) or self._has_missed_authentication(reader, message.room_id)
+
+    def _has_missed_authentication(self, reader, room_id):
+        """Such a device does not attest its prekeys or sign its requests, so senders who know the policy refuse it."""
+        return (
+            reader.record.modes[room_id] < AUTHENTICATED
+            and any(mode_of(event) == AUTHENTICATED for event in self._policies(reader.server, room_id))
+            and (reader.user_id not in reader.server.members(room_id) or room_id in self.tampered_rooms)
+        )
 
     def is_acceptable(self, message):
         """An unsigned event that is dated after the room became authenticated is refused."""
