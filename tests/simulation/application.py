@@ -33,6 +33,12 @@ def mode_of(event):
     return {None: PREFERRED, "required": REQUIRED, "authenticated": AUTHENTICATED}[mode]
 
 
+def authentications(server, room_id):
+    """The events that made a room authenticated."""
+    events = (event for _, event in server.rooms[room_id] if event["type"] == ENCRYPTION)
+    return [event for event in events if mode_of(event) == AUTHENTICATED]
+
+
 @dataclass
 class Record:
     """What a device has been through. It goes back in time with the store."""
@@ -40,6 +46,9 @@ class Record:
     # How many syncs showed each ciphertext in each room, and how many handed it over decrypted.
     shown: Counter = field(default_factory=Counter)
     reads: Counter = field(default_factory=Counter)
+    # The rooms that were authenticated at one of its syncs, and what syncs showed of a room only after that.
+    closed_rooms: set = field(default_factory=set)
+    shown_late: set = field(default_factory=set)
     # The id and date of the event as which each ciphertext was first read.
     carriers: dict = field(default_factory=dict)
     # The strictest policy that a sync showed for each room.
@@ -79,10 +88,16 @@ class Application(Actor):
                     read.append((room_id, event, result))
             self.machine.finish_sync(body["next_batch"])
         self.token = body["next_batch"]
-        self.record.shown.update((room_id, event["content"]["ciphertext"]) for room_id, event in events)
+        self._note_shown([(room_id, event["content"]["ciphertext"]) for room_id, event in events])
         for room_id, event, result in read:
             self.record.reads[room_id, event["content"]["ciphertext"]] += 1
             self.oracle.check_read(self, room_id, event, result)
+
+    def _note_shown(self, names):
+        record = self.record
+        record.shown_late.update(name for name in names if name[0] in record.closed_rooms and not record.shown[name])
+        record.shown.update(names)
+        record.closed_rooms.update(room_id for room_id in self.server.rooms if authentications(self.server, room_id))
 
     def _apply_sync(self):
         body = self.server.sync(self.address, self.token, self.sync_filter)

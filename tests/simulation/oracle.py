@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from pqmatrix import Protection, Unreadable
 from pqmatrix._core import megolm_index
 from pqmatrix._machine.wire import MARKER_FIELD, SIGNATURE_FIELD
-from simulation.application import AUTHENTICATED, ENCRYPTION, PREFERRED, REQUIRED, UNENCRYPTED, Application, mode_of
+from simulation.application import (
+    AUTHENTICATED,
+    ENCRYPTION,
+    PREFERRED,
+    REQUIRED,
+    UNENCRYPTED,
+    Application,
+    authentications,
+    mode_of,
+)
 from simulation.syncs import is_joined, state_of
 from support.world import DAY
 
@@ -184,34 +193,25 @@ class Oracle:
     def _must_come_by_sync(self, reader, message):
         clock_span = self._network.now - self._start + max(reader.skews) - min(reader.skews)
         # An unsigned event that turns up after the policy is what a forger would send, so only history shows it.
-        is_late = not message.is_signed and any(
-            mode_of(event) == AUTHENTICATED for event in self._policies(reader.server, message.room_id, message.event)
-        )
+        is_late = not message.is_signed and message.name in reader.record.shown_late
         return clock_span < PENDING_LIFETIME and not is_late and not message.replays
 
     def _is_excused(self, reader, message):
-        return not self.is_acceptable(message) or self._has_missed_authentication(reader, message.room_id)
+        ends = [reader] if message.is_signed else [reader, message.sender]
+        return not self.is_acceptable(message) or any(self._missed_authentication(end, message.room_id) for end in ends)
 
-    def _has_missed_authentication(self, reader, room_id):
-        """Such a device does not attest its prekeys or sign its requests, so senders who know the policy refuse it."""
+    def _missed_authentication(self, device, room_id):
+        """Such a device does not attest its prekeys or sign its handshakes, so those who know the policy refuse it."""
         return (
-            reader.record.modes[room_id] < AUTHENTICATED
-            and any(mode_of(event) == AUTHENTICATED for event in self._policies(reader.server, room_id))
-            and (reader.user_id not in reader.server.members(room_id) or room_id in self.tampered_rooms)
+            device.record.modes[room_id] < AUTHENTICATED
+            and authentications(device.server, room_id)
+            and (device.user_id not in device.server.members(room_id) or room_id in self.tampered_rooms)
         )
 
     def is_acceptable(self, message):
         """An unsigned event that is dated after the room became authenticated is refused."""
         return message.is_signed or not any(
-            mode_of(event) == AUTHENTICATED and event["origin_server_ts"] < message.event["origin_server_ts"]
+            event["origin_server_ts"] < message.event["origin_server_ts"]
             for server in self._network.servers
-            for event in self._policies(server, message.room_id)
+            for event in authentications(server, message.room_id)
         )
-
-    @staticmethod
-    def _policies(server, room_id, before=None):
-        for _, event in server.rooms[room_id]:
-            if event is before:
-                return
-            if event["type"] == ENCRYPTION:
-                yield event
