@@ -9,6 +9,7 @@ from unpaddedbase64 import decode_base64
 from .._core import verify_prekeys
 from .._types import strength
 from . import limits, wire
+from .absent_readers import AbsentReaders
 from .channels import Channels
 from .context import Part, logger
 from .device_lists import DeviceLists
@@ -53,6 +54,7 @@ class Answering(Part):
     _epochs: Epochs
     _outbound: Outbound
     _room_keys: RoomKeys
+    _absent: AbsentReaders
 
     def receive(self, device: Device, request: wire.KeyRequest, *, authenticated: bool) -> None:
         [prekey] = verify_prekeys([(device.descriptor, request.prekey)])
@@ -108,6 +110,8 @@ class Answering(Part):
         for user_id in {request.user_id for request in requests if not self._is_listed(request)}:
             self._device_lists.doubt(user_id)
         yield from self._device_lists.refresh(request.user_id for request in requests)
+        # The asker may be a reader whose devices we have only now learned. A refusal would stop it asking.
+        self._absent.admit()
         for request in requests:
             device = self._requester(request)
             if device and device.is_classical and self._entitlements(device, request):

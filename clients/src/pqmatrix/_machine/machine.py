@@ -103,7 +103,9 @@ class Machine:
         self._asking = asking = Asking(
             context, devices, lists, prekeys, channels, olm, outbox, wants, unsealer, keys, rooms, signers
         )
-        self.answering = answering = Answering(context, devices, lists, rooms, channels, olm, epochs, outbound, keys)
+        self.answering = answering = Answering(
+            context, devices, lists, rooms, channels, olm, epochs, outbound, keys, self._absent
+        )
         inbox = Inbox(
             context, devices, lists, rooms, peer_keys, channels, rekeys, unsealer, delivery, wants, asking, answering
         )

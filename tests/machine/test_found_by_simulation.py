@@ -1,0 +1,44 @@
+"""Faults that the simulation found, each cut down to the steps that it takes."""
+
+from collections import Counter
+
+import pytest
+
+from simulation.ledger import Ledger
+from simulation.servers import Network
+from support.actors import Actor
+from support.world import HOUR, encryption
+
+ROOM = "!room"
+
+
+@pytest.fixture
+def network():
+    return Network(Ledger(), Counter())
+
+
+def room_of(network, *users):
+    actors = [Actor(network.home(user), user, "D") for user in users]
+    actors[0].server.add_event(ROOM, users[0], "m.room.create", {}, "")
+    actors[0].server.add_event(ROOM, users[0], "m.room.encryption", encryption()["content"], "")
+    for actor in actors:
+        actor.server.set_membership(ROOM, actor.user_id, "join")
+    for actor in actors * 2:
+        actor.sync()
+    return actors
+
+
+def test_a_reader_whose_server_was_down_is_not_refused_when_it_asks_first(network):
+    alice, bob = room_of(network, "@alice:module.test", "@bob:stock.test")
+    network.is_split, network.keeps_device_lists = True, False
+    event = alice.say(ROOM)
+    network.heal()
+    network.now += HOUR
+    bob.sync()
+    alice.sync()
+    # Alice has answered Bob's request, and then sent the key that she owed him. That last message is lost.
+    bob.server.devices[bob.address].queue.pop()
+    for actor in [bob, alice] * 3:
+        network.now += HOUR
+        actor.sync()
+    assert bob.reads[event["event_id"]] == 1
