@@ -149,6 +149,14 @@ class Hostile:
             content = self._dice.choice([{}, encryption()["content"]])
             server.append(room_id, policies[-1] | {"content": content, "event_id": next(self._network.event_ids)})
 
+    def ask_for_keys(self):
+        """Each made-up device asks for the key of every session."""
+        sessions = {message.session_id: message for message in self._oracle.messages.values()}
+        for forger in self._forgers.values():
+            for message in sessions.values():
+                forger.machine.timeline.request_key(message.room_id, message.event)
+            forger.run(forger.machine.upkeep())
+
     def relent(self):
         for server in self._network.servers:
             server.old_keys.clear()

@@ -255,7 +255,8 @@ class Life:
             for message in messages:
                 if actor.user_id not in message.members:
                     actor.machine.timeline.request_key(message.room_id, message.event)
-        for actor in self.actors * 3 + self.classical:
+        self.hostile.ask_for_keys()
+        for actor in self.actors * 2 + self.classical:
             actor.sync()
         for message in messages:
             for actor in self.actors + self.gone:

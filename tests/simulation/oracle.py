@@ -23,6 +23,7 @@ from support.world import DAY
 PENDING_LIFETIME = 30 * DAY
 
 ONLY_MEMBERS = "only members hold a key"
+ONLY_LISTED = "a made-up device gets keys only while it is listed"
 POLICY = "a send keeps the policy"
 TRUE_LABEL = "no label is too high"
 LOW_LABEL = "no label is needlessly low"
@@ -37,7 +38,7 @@ UNSIGNED = "no unsigned event is newly verified"
 VAULT = "the vault restores what was read"
 NO_OLM = "Olm goes only to classical devices"
 CHECKS = (
-    *(ONLY_MEMBERS, POLICY, TRUE_LABEL, LOW_LABEL, TRUE_REPORT, THIEF, ALL_READ),
+    *(ONLY_MEMBERS, ONLY_LISTED, POLICY, TRUE_LABEL, LOW_LABEL, TRUE_REPORT, THIEF, ALL_READ),
     *(ONCE, NO_REPLAY, UNCHANGED, VERIFIED, UNSIGNED, VAULT, NO_OLM),
 )
 
@@ -57,6 +58,8 @@ class Message:
     # The users who were members at some time between the sender's last sync and the send.
     members: set
     must_read: set
+    # The devices that the sender's server had listed by then.
+    listed: set = field(repr=False)
     # The thefts whose rekey the sender had heard of.
     locked_out: list
     # The server's copies of the event under other ids or dates.
@@ -103,7 +106,7 @@ class Oracle:
         listed = sender.server.listed_since
         must_read = {r for r in readers if r.user_id in always and listed.get(r.address, since + 1) <= since}
         locked_out = [t for t in thefts if t.victim.user_id in always and t.is_known_to(sender, room_id)]
-        message = Message(room_id, event, body, sender, ever, must_read, locked_out)
+        message = Message(room_id, event, body, sender, ever, must_read, set(listed), locked_out)
         self.messages[message.ciphertext] = message
         mode = self.least_mode(sender, room_id, since)
         self.require(message.is_post_quantum or mode < REQUIRED, POLICY, message)
@@ -158,10 +161,17 @@ class Oracle:
         for copy in self._honest_copies(message):
             is_allowed = copy.index > message.index or self.may_hold(copy.holder[0], message)
             self.require(is_allowed, ONLY_MEMBERS, copy, message)
+            if copy.holder in self.invented and copy.index <= message.index:
+                self.require(self._was_listed(copy.holder, message), ONLY_LISTED, copy, message)
         if message.is_post_quantum:
             self.require(not self._went_by_olm(message), TRUE_REPORT, message)
             for theft in message.locked_out:
                 self.require(not self._is_stolen(message, theft), THIEF, theft.victim, message)
+
+    def _was_listed(self, address, message):
+        """A sender who got no answer about a user owes the key to the devices that the first answer lists."""
+        server = message.sender.server
+        return address in (server.listed_since if address[0] in server.unanswered else message.listed)
 
     def _is_stolen(self, message, theft):
         return theft.can_read(message.session_id, message.index, self._honest_copies(message))

@@ -58,6 +58,7 @@ class Homeserver(FakeServer):
         self._remote_devices = {}
         # The position from which this server has listed each device, its own or the other's.
         self.listed_since = {}
+        self.unanswered = set()  # the users whose devices it has ever failed to list
         # What a hostile server does: devices that it does not list, the events that it hides from each
         # device, and the old fallback keys that it goes on serving.
         self.unlisted, self.hidden, self.old_keys = set(), defaultdict(set), {}
@@ -173,6 +174,7 @@ class Homeserver(FakeServer):
                 keys[user_id] = self.listing(user_id)
             elif self.network.is_split and not self.network.keeps_device_lists:
                 failures[self.other.name] = {"status": 503}
+                self.unanswered.add(user_id)
             else:
                 keys[user_id] = self._remote_devices.get(user_id, {})
         return {"device_keys": keys, "failures": failures}
