@@ -16,7 +16,7 @@ from simulation.vaults import Vaults
 from support.actors import ClassicalActor
 from support.world import DAY, HOUR, MINUTE, encryption
 
-STEPS_PER_LIFE = 125
+STEPS_PER_LIFE = 200
 USERS = ["@a:module.test", "@b:module.test", "@c:module.test", "@d:stock.test", "@e:stock.test"]
 CLASSICAL_USER = "@old:stock.test"
 # Unfinished business is kept for 30 days, and settling takes up to 10.
@@ -25,8 +25,8 @@ SKEWS = [0, 0, *(sign * span for span in (5 * MINUTE, 15 * MINUTE, 12 * HOUR, 30
 
 # The weight of each act. A life mutes some themes and stresses others, so that rare acts meet.
 EVERYDAY = {
-    "say": 32, "sync": 25, "join_or_leave": 8, "rekey": 2, "rotate_keys": 1, "tighten_policy": 0.6, "add_device": 1,
-    "log_out": 0.5, "pass_time": 4, "compare_fingerprints": 2, "vaults.hand_over": 0.8,
+    "say": 32, "sync": 25, "join_or_leave": 8, "rekey": 2, "rotate_keys": 1, "tighten_policy": 0.4, "add_device": 0.7,
+    "log_out": 0.5, "pass_time": 4, "compare_fingerprints": 2, "vaults.hand_over": 0.5,
 }  # fmt: skip
 THEMES = [
     {"post.lose_mail": 4, "post.repeat_mail": 2, "post.shuffle_mail": 2, "post.delay_mail": 2},
