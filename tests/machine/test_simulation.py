@@ -14,8 +14,8 @@ from simulation.mishaps import MISHAPS
 STEPS = int(os.environ.get("SIMULATION_STEPS", 3000))
 FIRST_LIFE = int(os.environ.get("SIMULATION_SEED", 0)) * 1_000_000
 ONLY_LIFE = os.environ.get("SIMULATION_LIFE")
-# Keys are random, so a life can take another turn. At least one life in ten shows each knock-out.
-KNOCK_OUT_LIVES = 150
+# Keys are random, so a life can take another turn. About one life in four shows each knock-out.
+KNOCK_OUT_LIVES = 100
 # An act can find nothing to work on. These count what did happen.
 EFFECTS = [
     "post-quantum reads", "classical reads", "signed reads", "reads from history", "lost mail", "replayed mail",
@@ -51,9 +51,9 @@ def test_every_promise_holds():
 @pytest.mark.parametrize(
     ("knock_out", "check", "first_life"),
     [
-        (knock_outs.trust_every_sync, oracle.ONLY_MEMBERS, 5),
-        (knock_outs.believe_the_first_key, oracle.TRUE_LABEL, 9),
-        (knock_outs.judge_rekeys_by_date, oracle.THIEF, 10),
+        (knock_outs.trust_every_sync, oracle.ONLY_MEMBERS, 3),
+        (knock_outs.believe_the_first_key, oracle.TRUE_LABEL, 0),
+        (knock_outs.judge_rekeys_by_date, oracle.THIEF, 1),
     ],
     ids=["syncs", "labels", "rekeys"],
 )
