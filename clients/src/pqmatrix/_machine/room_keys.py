@@ -159,10 +159,11 @@ class RoomKeys(Part):
             return key
         devices, is_current = self._devices.where("user_id = ?", key.sender), self._device_lists.is_current(key.sender)
         credible = key.origin == self._context.origin or is_credible(key.ed25519, devices, is_list_current=is_current)
-        self._store.run("UPDATE room_keys SET scope = ? WHERE id = ?", Scope.ALL_EVENTS, key.id)
-        self._queue_for_vault(key.id)
-        if not credible:
-            self.lower(key, 0)
+        with self._store.transaction(durable=False):
+            self._store.run("UPDATE room_keys SET scope = ? WHERE id = ?", Scope.ALL_EVENTS, key.id)
+            self._queue_for_vault(key.id)
+            if not credible:
+                self.lower(key, 0)
         return key._replace(scope=Scope.ALL_EVENTS, suite=key.suite if credible else 0)
 
     def signer_of(self, key: RoomKey) -> wire.Signer | None:
