@@ -4,7 +4,7 @@ import nio
 from textual.widgets import Button
 
 from chat.seat import chatting
-from pqmatrix._app.files import save_file, send_file
+from pqmatrix._session.files import save_file, send_file
 from support.world import PQ, encryption, ok
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from chat.seat import chatting
-from pqmatrix._app.verification import Requests, Verification, VerificationError
+from pqmatrix._session.verification import Requests, Verification, VerificationError
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from contextlib import redirect_stdout
 
 import pytest
 
-from pqmatrix._app.files import _safe_name
-from pqmatrix._app.text import printable
 from pqmatrix._cli.errors import Exit
 from pqmatrix._cli.output import Output
+from pqmatrix._session.files import _safe_name
+from pqmatrix._session.text import printable
 from support.world import ok
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from textual.app import App
 
 from .. import AsyncClient
-from .._app.text import printable
+from .._session.text import printable
 from .failures import ChatError
 from .screen import ChatScreen
 

@@ -5,7 +5,7 @@ import unicodedata
 from rich.text import Text
 
 from .. import Protection, RoomStatus
-from .._app.text import printable
+from .._session.text import printable
 
 _LOOKS = {
     Protection.POST_QUANTUM: ("PQ", "#7ee2a8"),

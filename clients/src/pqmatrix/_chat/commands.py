@@ -8,10 +8,10 @@ from typing import NamedTuple, cast, get_args
 import nio
 from rich.console import Group
 
-from .._app.content import Kind
-from .._app.files import save_file
-from .._app.messages import describe
-from .._app.names import full_user_id
+from .._session.content import Kind
+from .._session.files import save_file
+from .._session.messages import describe
+from .._session.names import full_user_id
 from .._types import Mode
 from . import reports
 from .badges import LEGEND, label

@@ -7,10 +7,10 @@ from datetime import datetime
 import nio
 
 from .. import AsyncClient, Protection
-from .._app import messages
-from .._app.content import Kind
-from .._app.conversation import Conversation, Link
-from .._app.messages import Event, describe
+from .._session import messages
+from .._session.content import Kind
+from .._session.conversation import Conversation, Link
+from .._session.messages import Event, describe
 from .timeline import Gap, Timeline
 
 

@@ -7,11 +7,11 @@ from typing import TypeVar
 import aiohttp
 import nio
 
-from .._app.files import FileError
-from .._app.login import LOGIN_ENDED_CODES
-from .._app.outages import outage
-from .._app.verification import VerificationError
 from .._nio.health import http_status
+from .._session.files import FileError
+from .._session.login import LOGIN_ENDED_CODES
+from .._session.outages import outage
+from .._session.verification import VerificationError
 from .._types import StoreError
 
 T = TypeVar("T")

@@ -3,8 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
-from .._app.conversation import Link
-from .._app.text import printable
+from .._session.conversation import Link
+from .._session.text import printable
 from .badges import badge, identifier, label, message_badge
 from .entries import Entry, Message, Note
 

@@ -15,7 +15,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
 from .. import AsyncClient, Protection, StoreError
-from .._app.text import printable
+from .._session.text import printable
 from . import reports
 from .badges import label
 from .commands import Commands

@@ -9,9 +9,9 @@ from uuid import uuid4
 import nio
 
 from .. import Protection
-from .._app.files import Sent, send_file
-from .._app.labels import LABELS, rank
-from .._app.owed import name_readers, owed
+from .._session.files import Sent, send_file
+from .._session.labels import LABELS, rank
+from .._session.owed import name_readers, owed
 from .failures import Failure, answer, as_failure
 from .person import Person
 from .reports import device_name

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import nio
 
 from .. import AsyncClient, RoomStatus
-from .._app.conversation import fetch_with_edits
+from .._session.conversation import fetch_with_edits
 from .departure import Departure, departure
 from .entries import Entry, entries
 from .failures import Failure, LoginEnded, answer

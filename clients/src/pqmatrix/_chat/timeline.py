@@ -7,7 +7,7 @@ from typing import Any
 import nio
 
 from .. import AsyncClient
-from .._app.messages import KEY_IS_MISSING, Event, decrypted
+from .._session.messages import KEY_IS_MISSING, Event, decrypted
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from nio.crypto import OlmDevice
 from rich.console import Group
 from rich.text import Text
 
-from .._app.verification import Requests, Verification, VerificationError
 from .._nio.health import query_devices
+from .._session.verification import Requests, Verification, VerificationError
 from . import reports
 from .badges import label
 from .failures import Failure, answer

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import nio
 
-from .._app.names import full_user_id, with_server
+from .._session.names import full_user_id, with_server
 from .errors import Exit, Failure, ok
 
 

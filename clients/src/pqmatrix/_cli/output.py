@@ -10,7 +10,7 @@ from typing import TextIO
 
 from rich.cells import cell_len
 
-from .._app.text import printable
+from .._session.text import printable
 
 # Starts every line that begins with someone else's text.
 QUOTE = "  | "

@@ -1,6 +1,6 @@
 """`history`."""
 
-from ..._app.messages import decrypted, describe
+from ..._session.messages import decrypted, describe
 from ..invocation import Invocation
 from ..messages import Printer, going_back
 from ..names import find_room

@@ -6,7 +6,7 @@ import json
 import nio
 
 from ... import AsyncClient, Unreadable
-from ..._app.messages import KEY_IS_MISSING, Event, decrypted
+from ..._session.messages import KEY_IS_MISSING, Event, decrypted
 from ..errors import Exit, Failure, ok, reaching
 from ..invocation import Invocation
 from ..messages import Printer, going_back

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ... import AsyncClient, VaultError
-from ..._app.owed import name_readers
 from ..._nio.health import deliver_owed_keys
+from ..._session.owed import name_readers
 from .. import credentials
 from ..errors import Exit, Failure, as_failures, is_outage, ok
 from ..invocation import Invocation

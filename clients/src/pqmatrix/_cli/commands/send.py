@@ -7,9 +7,9 @@ from pathlib import Path
 import nio
 
 from ... import AsyncClient, Blocker, Obstacle, Protection, RoomStatus
-from ..._app.files import Sent, send_file
-from ..._app.labels import LABELS, lowest
-from ..._app.owed import name_readers, owed
+from ..._session.files import Sent, send_file
+from ..._session.labels import LABELS, lowest
+from ..._session.owed import name_readers, owed
 from ..backups import back_up_or_warn
 from ..errors import Exit, Failure, as_failures, ok
 from ..invocation import Invocation

@@ -3,7 +3,7 @@
 import nio
 
 from ... import AsyncClient, Blocker, Obstacle, RoomStatus
-from ..._app.labels import LABELS
+from ..._session.labels import LABELS
 from ..errors import ok
 from ..invocation import Invocation
 from ..names import find_room, room_name

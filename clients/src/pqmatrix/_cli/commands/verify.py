@@ -8,7 +8,7 @@ from typing import NoReturn
 from nio.crypto import OlmDevice
 
 from ... import AsyncClient
-from ..._app.verification import Requests, Verification, VerificationError
+from ..._session.verification import Requests, Verification, VerificationError
 from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
 from ..output import note
