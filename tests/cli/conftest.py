@@ -17,7 +17,7 @@ import keyring
 import pytest
 from keyring.backends import null
 
-from pqmatrix._cli import discovery, main, server_checks, session
+from pqmatrix._cli import connection, discovery, main, server_checks
 from pqmatrix._cli.commands import login
 
 
@@ -83,7 +83,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     keyring.set_keyring(null.Keyring())
     # People should not wait this long, but a busy test machine may.
-    monkeypatch.setattr(session, "_GREETING_SECONDS", 120)
+    monkeypatch.setattr(connection, "_GREETING_SECONDS", 120)
     for module in (discovery, server_checks, login):
         monkeypatch.setattr(module, "TIMEOUT", aiohttp.ClientTimeout(total=120))
     folder.mkdir()

@@ -16,9 +16,9 @@ from .._types import Mode
 from . import reports
 from .badges import LEGEND, label
 from .failures import Failure, answer
+from .model import Model, Room, joined
 from .person import Person
 from .sending import Sender
-from .session import Room, Session, joined
 from .trust import Trust
 
 _MODES = "|".join(get_args(Mode))
@@ -40,9 +40,9 @@ class Command(NamedTuple):
 
 
 class Commands:
-    def __init__(self, session: Session, person: Person, sender: Sender, trust: Trust, downloads: Path) -> None:
-        self._session = session
-        self._client = session.client
+    def __init__(self, model: Model, person: Person, sender: Sender, trust: Trust, downloads: Path) -> None:
+        self._model = model
+        self._client = model.client
         self._person = person
         self._sender = sender
         self._downloads = downloads
@@ -95,10 +95,10 @@ class Commands:
         await command.run(*values)
 
     def _joined_room(self) -> Room:
-        return joined(self._session.current)
+        return joined(self._model.current)
 
     def _invitation(self) -> Room:
-        room = self._session.current
+        room = self._model.current
         if not (room and room.is_invite):
             raise Failure("Open an invitation first")
         return room
@@ -125,23 +125,23 @@ class Commands:
         await self._join(self._invitation().id)
 
     async def _decline(self) -> None:
-        await self._session.leave(self._invitation())
+        await self._model.leave(self._invitation())
 
     async def _invite(self, user_id: str) -> None:
         await answer(self._client.room_invite(self._joined_room().id, user_id))
 
     async def _leave(self) -> None:
-        if (room := self._session.current) and room.departure:
-            await self._session.leave(room)
+        if (room := self._model.current) and room.departure:
+            await self._model.leave(room)
             return
         room = self._joined_room()
         question = f"Leave “{label(room.state.display_name)}”? You may need an invitation to come back."
         if await self._person.ask("Leave the room", question, "Leave"):
-            await self._session.leave(room)
+            await self._model.leave(room)
 
     async def _info(self) -> None:
         room = self._joined_room()
-        await self._person.ask("This room", reports.room_details(room, await self._session.check(room)))
+        await self._person.ask("This room", reports.room_details(room, await self._model.check(room)))
 
     async def _policy(self, mode: Mode) -> None:
         room = self._joined_room()
@@ -150,7 +150,7 @@ class Commands:
             question += " Devices that do not use pqmatrix will not be able to read new messages."
         if await self._person.ask("Set the policy", question, "Set it"):
             await answer(self._client.room_set_pq_policy(room.id, mode))
-            self._person.tell(f"The policy is {(await self._session.check(room)).mode}")
+            self._person.tell(f"The policy is {(await self._model.check(room)).mode}")
 
     async def _rekey(self) -> None:
         room = self._joined_room()

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from rich.console import RenderableType
 
-from .session import Room
+from .model import Room
 
 
 class Person(Protocol):

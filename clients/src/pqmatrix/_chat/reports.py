@@ -9,7 +9,7 @@ from rich.text import Text
 
 from .. import Obstacle, Protection, RoomStatus
 from .badges import badge, identifier, label, room_badge
-from .session import Room
+from .model import Room
 
 _MEANINGS = {
     Protection.POST_QUANTUM: "Post-quantum",

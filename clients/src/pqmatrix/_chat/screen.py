@@ -1,4 +1,4 @@
-"""The main screen: it draws the session, and hands what is typed to the sender or the commands."""
+"""The main screen: it draws the model, and hands what is typed to the sender or the commands."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -23,8 +23,8 @@ from .dialog import Dialog
 from .entries import Entry, Note
 from .failures import Failure, StoreFailed, as_failure
 from .history import History
+from .model import Model, Room, joined
 from .sending import Sender
-from .session import Room, Session, joined
 from .timeline import Gap
 from .trust import Trust
 from .widgets import Composer, RoomList
@@ -55,10 +55,10 @@ class ChatScreen(Screen[None]):
         self, client: AsyncClient, downloads: Path, ignore_unverified: bool, on_fatal: Callable[[Exception], None]
     ) -> None:
         super().__init__()
-        self.session = Session(client, self._note_change)
-        self._sender = Sender(self.session, self, ignore_unverified=ignore_unverified)
-        self._trust = Trust(self.session, self)
-        self._commands = Commands(self.session, self, self._sender, self._trust, downloads)
+        self.model = Model(client, self._note_change)
+        self._sender = Sender(self.model, self, ignore_unverified=ignore_unverified)
+        self._trust = Trust(self.model, self)
+        self._commands = Commands(self.model, self, self._sender, self._trust, downloads)
         self._on_fatal = on_fatal
         self._history = History()
         self._composer = Composer(highlight_cursor_line=False, placeholder="Type a message, or / for commands")
@@ -69,13 +69,13 @@ class ChatScreen(Screen[None]):
 
     @property
     def unsent(self) -> list[str]:
-        drafts = (room.draft for room in self.session.rooms.values() if room is not self.session.current)
+        drafts = (room.draft for room in self.model.rooms.values() if room is not self.model.current)
         return list(filter(None, [*(text for _, text in self._sender.waiting), *drafts, self._composer.text]))
 
     def compose(self) -> ComposeResult:
         with Horizontal():
             with Vertical(id="side"):
-                client = self.session.client
+                client = self.model.client
                 yield Static(Text.assemble(label(client.user_id), "\n", (label(client.device_id), "dim")), id="me")
                 yield RoomList()
             with Vertical():
@@ -87,8 +87,8 @@ class ChatScreen(Screen[None]):
         yield Footer()
 
     def on_mount(self) -> None:
-        self._start(self.session.keep_syncing())
-        self._start(self.session.keep_checking())
+        self._start(self.model.keep_syncing())
+        self._start(self.model.keep_checking())
         self._start(self._trust.keep_listening(self._note_change))
         self._note_change()
 
@@ -102,9 +102,9 @@ class ChatScreen(Screen[None]):
             return await self.app.push_screen_wait(Dialog(heading, body, *choices))
 
     def hand_back(self, room: Room | None, text: str) -> None:
-        if room and room is not self.session.current and self.session.rooms.get(room.id) is room:
+        if room and room is not self.model.current and self.model.rooms.get(room.id) is room:
             room.draft = "\n".join(filter(None, (text, room.draft)))
-        elif room and room is not self.session.current:
+        elif room and room is not self.model.current:
             # In another room's box, one key would send it to the wrong people.
             self._start(self.ask("Not sent, and you are no longer in that room", printable(text, multiline=True)))
         else:
@@ -123,7 +123,7 @@ class ChatScreen(Screen[None]):
         self._start(self._commands.run(typed))
 
     def action_turn(self, step: int) -> None:
-        rooms, current = self._sorted_rooms(), self.session.current
+        rooms, current = self._sorted_rooms(), self.model.current
         if rooms:
             self._open(rooms[(rooms.index(current) + step) % len(rooms) if current in rooms else 0])
 
@@ -131,7 +131,7 @@ class ChatScreen(Screen[None]):
         self._history.page(direction)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        if room := self.session.rooms.get(event.option.id or ""):
+        if room := self.model.rooms.get(event.option.id or ""):
             self._open(room)
 
     def on_text_area_changed(self) -> None:
@@ -149,22 +149,22 @@ class ChatScreen(Screen[None]):
             self._is_fetching = True
             self._start(self._fetch(room, gap))
         wanted = [target for target in self._history.missing_originals if target not in room.timeline.asked_for]
-        if wanted and not self.session.trouble:
+        if wanted and not self.model.trouble:
             room.timeline.asked_for.update(wanted)
-            self._start(self.session.fetch_originals(room, wanted))
-        if self._history.is_at_end and not self.session.trouble:
+            self._start(self.model.fetch_originals(room, wanted))
+        if self._history.is_at_end and not self.model.trouble:
             if room.state.unread_notifications:
                 room.state.unread_notifications = 0
                 self._note_change()
             if (newest := room.timeline.newest_id) not in (None, room.read_up_to):
                 room.read_up_to = newest
-                self._start(self.session.send_receipt(room))
+                self._start(self.model.send_receipt(room))
 
     async def _submit(self, text: str, room: Room | None) -> None:
         try:
             with as_failure():
                 if _is_command(text):
-                    if room is not self.session.current:
+                    if room is not self.model.current:
                         raise Failure(f"Not done, since another room has opened: {text}")
                     await self._commands.run(text)
                 else:
@@ -173,15 +173,15 @@ class ChatScreen(Screen[None]):
                     await self._sender.flush()
         except Failure:
             # A slow command that fails must not land in the middle of the next message.
-            if not _is_command(text) or (room is self.session.current and not self._composer.text):
+            if not _is_command(text) or (room is self.model.current and not self._composer.text):
                 self.hand_back(room, text)
             raise
 
     async def _fetch(self, room: Room, gap: Gap) -> None:
         try:
-            await self.session.fill(room, gap)
+            await self.model.fill(room, gap)
         except Failure as failure:
-            if not self.session.trouble:
+            if not self.model.trouble:
                 self.tell(f"Earlier messages cannot be fetched: {failure}", is_failure=True)
             await asyncio.sleep(_REFETCH_SECONDS)
         finally:
@@ -209,13 +209,13 @@ class ChatScreen(Screen[None]):
 
     def on_chat_screen_changed(self) -> None:
         self._drop_dismissed_rooms()
-        session, rooms = self.session, self._sorted_rooms()
-        if (awaited := session.rooms.get(self._awaited_room or "")) and not awaited.departure:
+        model, rooms = self.model, self._sorted_rooms()
+        if (awaited := model.rooms.get(self._awaited_room or "")) and not awaited.departure:
             self._open(awaited)
-        elif session.current not in rooms:
+        elif model.current not in rooms:
             # With text in the box, the next Enter would send it to a room that the person did not choose.
             self._open(rooms[0] if rooms and not self._composer.text else None)
-        room = session.current
+        room = model.current
         self.query_one(RoomList).show(rooms, room)
         self.query_one("#heading", Static).update(reports.heading(room) if room else "pqmatrix")
         self._history.show(self._entries(room), from_end=room is not self._shown)
@@ -229,33 +229,33 @@ class ChatScreen(Screen[None]):
 
     def _drop_dismissed_rooms(self) -> None:
         """A room that still has unsent text stays, so that the text never ends up in another room's box."""
-        for room in list(self.session.rooms.values()):
+        for room in list(self.model.rooms.values()):
             if room.departure and room.is_dismissed:
-                draft = self._composer.text if room is self.session.current else room.draft
+                draft = self._composer.text if room is self.model.current else room.draft
                 if draft or any(other is room for other, _ in self._sender.waiting):
                     room.is_dismissed = False
                 else:
-                    del self.session.rooms[room.id]
+                    del self.model.rooms[room.id]
 
     def _entries(self, room: Room | None) -> list[Entry]:
         if room and room.departure:
-            earlier = [] if room.is_invite else self.session.entries(room)
+            earlier = [] if room.is_invite else self.model.entries(room)
             return [*earlier, Note("why", room.departure.explanation), _GONE]
         if room:
-            return [_INVITED] if room.is_invite else self.session.entries(room)
-        if self.session.rooms:
+            return [_INVITED] if room.is_invite else self.model.entries(room)
+        if self.model.rooms:
             return [Note("", "Ctrl+N opens a room.")]
-        return [_NO_ROOM if self.session.has_synced else Note("", "Connecting…")]
+        return [_NO_ROOM if self.model.has_synced else Note("", "Connecting…")]
 
     def _alert(self) -> str:
-        if trouble := self.session.trouble:
+        if trouble := self.model.trouble:
             return f"! Offline, and trying again: {label(trouble)}"
         if request := self._trust.request:
             return f"» {reports.device_name(request.device)} asks to verify. Type /verify"
         return ""
 
     def _open(self, room: Room | None) -> None:
-        self._awaited_room, previous = None, self.session.current
+        self._awaited_room, previous = None, self.model.current
         if room is previous:
             return
         if previous and room:
@@ -265,12 +265,12 @@ class ChatScreen(Screen[None]):
             self._composer.put("\n".join(filter(None, (room.draft, self._composer.text))))
         self._composer.room = room
         try:
-            self.session.open(room)
+            self.model.open(room)
         except StoreError as error:
             self._on_fatal(StoreFailed(str(error)))
 
     def _sorted_rooms(self) -> list[Room]:
-        rooms = self.session.rooms.values()
+        rooms = self.model.rooms.values()
         return sorted(rooms, key=lambda room: (not room.is_joined, label(room.state.display_name).casefold(), room.id))
 
     def _set_line(self, name: str, text: str) -> Static:

@@ -13,16 +13,16 @@ from .._session.files import Sent, send_file
 from .._session.labels import LABELS, rank
 from .._session.owed import name_readers, owed
 from .failures import Failure, answer, as_failure
+from .model import Model, Room
 from .person import Person
 from .reports import device_name
-from .session import Room, Session
 
 T = TypeVar("T")
 
 
 class Sender:
-    def __init__(self, session: Session, person: Person, *, ignore_unverified: bool) -> None:
-        self._session = session
+    def __init__(self, model: Model, person: Person, *, ignore_unverified: bool) -> None:
+        self._model = model
         self._person = person
         self._ignore_unverified = ignore_unverified
         self._plain_is_allowed: set[str] = set()
@@ -51,7 +51,7 @@ class Sender:
 
     async def send_file(self, room: Room, path: Path) -> None:
         expected = await self._ask_if_plain(room)
-        client = self._session.client
+        client = self._model.client
         sent: Sent = await self.minding_trust(
             lambda ignore: answer(send_file(client, room.id, path, ignore_unverified=ignore))
         )
@@ -60,7 +60,7 @@ class Sender:
     async def owed_keys(self, room: Room) -> str:
         """A sentence to append to a report, if a reader of the room still lacks a key of ours."""
         try:
-            waiting = owed((await self._session.check(room)).blockers)
+            waiting = owed((await self._model.check(room)).blockers)
         except Failure:
             return ". Whether every reader has the key is not known"
         return f". The key has not reached {name_readers(waiting)} yet" if waiting else ""
@@ -86,7 +86,7 @@ class Sender:
             raise Failure(str(error)) from None
 
     async def _send_text(self, room: Room, text: str) -> Protection:
-        client = self._session.client
+        client = self._model.client
         content = {"msgtype": "m.text", "body": text.removeprefix("/") if text.startswith("//") else text}
         last_text, transaction = self._transactions.get(room.id, ("", ""))
         if text != last_text:
@@ -115,7 +115,7 @@ class Sender:
         # Encryption never goes off again, so only its absence needs a fresh look.
         if room.status and room.status.protection is not Protection.NONE:
             return room.status.protection
-        if (protection := (await self._session.check(room)).protection) is Protection.NONE:
+        if (protection := (await self._model.check(room)).protection) is Protection.NONE:
             question = (
                 "This room is not encrypted. Its servers, and anyone who gets their data, can read what you send.\n\n"
                 "/policy turns encryption on."

@@ -11,18 +11,18 @@ from .._session.verification import Requests, Verification, VerificationError
 from . import reports
 from .badges import label
 from .failures import Failure, answer
+from .model import Model
 from .person import Person
-from .session import Session
 
 _MATCH, _DIFFER = "They match", "They differ"
 
 
 class Trust:
-    def __init__(self, session: Session, person: Person) -> None:
-        self._session = session
-        self._client = session.client
+    def __init__(self, model: Model, person: Person) -> None:
+        self._model = model
+        self._client = model.client
         self._person = person
-        self._requests = Requests(session.client)
+        self._requests = Requests(model.client)
         self._incoming: list[Verification] = []
 
     @property
@@ -37,7 +37,7 @@ class Trust:
             on_request()
 
     async def devices(self, user_id: str = "") -> None:
-        room = self._session.current
+        room = self._model.current
         members = room.state.users if room else [self._client.user_id]
         devices = await self._devices_of([user_id] if user_id else sorted(members))
         await self._person.ask("Devices", reports.device_list(devices))
@@ -93,7 +93,7 @@ class Trust:
             self._person.tell(f"Not verified: someone may be posing as {reports.device_name(device)}", is_failure=True)
 
     def _note_verified(self, device: OlmDevice, caveat: str = "") -> None:
-        self._session.trust_changed()
+        self._model.trust_changed()
         self._person.tell(f"Verified {reports.device_name(device)}{caveat}")
 
     async def _devices_of(self, user_ids: Iterable[str]) -> list[OlmDevice]:

@@ -9,8 +9,8 @@ from textual.widgets import OptionList, TextArea
 from textual.widgets.option_list import Option
 
 from .badges import label
+from .model import Room
 from .reports import mark_of
-from .session import Room
 
 
 class RoomList(OptionList, can_focus=False):

@@ -5,9 +5,9 @@ import sys
 from ..._chat import ChatError, run_chat
 from ..._chat.failures import LoginEnded, StoreFailed
 from ..backups import back_up_or_warn
+from ..connection import connected
 from ..errors import Exit, Failure
 from ..invocation import Invocation
-from ..session import connected
 
 _EXITS: dict[type, Exit] = {LoginEnded: Exit.LOGIN, StoreFailed: Exit.STORE}
 

@@ -4,11 +4,11 @@ import os
 from urllib.parse import quote
 
 from ... import AsyncClient
+from ..connection import connected
 from ..discovery import json_of
 from ..errors import refusal
 from ..invocation import Invocation
 from ..prompts import read_secret
-from ..session import connected
 
 _VARIABLE = "PQMATRIX_RECOVERY_KEY"
 

@@ -5,10 +5,10 @@ from nio.crypto import OlmDevice
 from ... import AsyncClient
 from ..._nio.health import query_devices
 from .. import names
+from ..connection import opened, synced
 from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
 from ..output import table
-from ..session import opened, synced
 
 
 async def fingerprint(call: Invocation) -> None:

@@ -2,6 +2,7 @@
 
 from ... import AsyncClient, VaultError
 from ..._nio.health import prekey_health
+from ..connection import synced
 from ..discovery import find_homeserver
 from ..errors import Exit, Failure, as_failures
 from ..findings import Finding, Level
@@ -9,7 +10,6 @@ from ..folders import config_file
 from ..invocation import Invocation
 from ..output import count
 from ..server_checks import check_server
-from ..session import synced
 
 
 async def doctor(call: Invocation) -> None:

@@ -1,10 +1,10 @@
 """`history`."""
 
 from ..._session.messages import decrypted, describe
+from ..connection import synced
 from ..invocation import Invocation
 from ..messages import Printer, going_back
 from ..names import find_room
-from ..session import synced
 
 
 async def history(call: Invocation) -> None:

@@ -7,13 +7,13 @@ import nio
 
 from ... import AsyncClient, Unreadable
 from ..._session.messages import KEY_IS_MISSING, Event, decrypted
+from ..connection import connected, first_sync
 from ..errors import Exit, Failure, ok, reaching
 from ..invocation import Invocation
 from ..messages import Printer, going_back
 from ..names import room_name
 from ..output import note
 from ..place import Place
-from ..session import connected, first_sync
 
 _POLL_MILLISECONDS = 30_000
 _RETRY_SECONDS = 5

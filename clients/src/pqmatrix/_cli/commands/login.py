@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ... import AsyncClient, CrossSigningError, VaultError
 from .. import credentials
+from ..connection import bare_client, catch_up, greet, make_client, opened
 from ..credentials import Credentials
 from ..discovery import TIMEOUT, find_homeserver, json_of
 from ..errors import Exit, Failure, ok, refusal
@@ -19,7 +20,6 @@ from ..output import note, table
 from ..place import Place
 from ..profiles import Account, Profile
 from ..prompts import read_secret
-from ..session import bare_client, catch_up, greet, make_client, opened
 
 
 async def login(call: Invocation) -> None:

@@ -8,10 +8,10 @@ from ... import AsyncClient, VaultError
 from ..._nio.health import deliver_owed_keys
 from ..._session.owed import name_readers
 from .. import credentials
+from ..connection import bare_client, catch_up, greet, opened
 from ..errors import Exit, Failure, as_failures, is_outage, ok
 from ..invocation import Invocation
 from ..output import note
-from ..session import bare_client, catch_up, greet, opened
 
 _ANYWAY = "`pqmatrix logout --force` goes ahead anyway"
 

@@ -4,11 +4,11 @@ import nio
 
 from ... import AsyncClient
 from .. import names
+from ..connection import connected, synced
 from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
 from ..names import find_room, room_name
 from ..output import table
-from ..session import connected, synced
 from .status import describe
 
 

@@ -11,12 +11,12 @@ from ..._session.files import Sent, send_file
 from ..._session.labels import LABELS, lowest
 from ..._session.owed import name_readers, owed
 from ..backups import back_up_or_warn
+from ..connection import synced
 from ..errors import Exit, Failure, as_failures, ok
 from ..invocation import Invocation
 from ..names import find_room, room_name
 from ..output import count, note
 from ..prompts import read_input
-from ..session import synced
 
 # Of the text as a JSON string in UTF-8. An event holds 65,536 bytes. Base64 makes 58,700 of these 44,000, an ML-DSA
 # signature takes 4,400, and 2,400 remain for Megolm's framing and the fields that the client and the server add.

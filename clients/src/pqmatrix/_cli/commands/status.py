@@ -4,10 +4,10 @@ import nio
 
 from ... import AsyncClient, Blocker, Obstacle, RoomStatus
 from ..._session.labels import LABELS
+from ..connection import synced
 from ..errors import ok
 from ..invocation import Invocation
 from ..names import find_room, room_name
-from ..session import synced
 
 
 async def status(call: Invocation) -> None:

@@ -4,11 +4,11 @@ from dataclasses import asdict
 
 from ... import AsyncClient, VaultStatus
 from ..backups import back_up_or_warn
+from ..connection import connected, synced
 from ..errors import Exit, Failure
 from ..invocation import Invocation
 from ..output import count
 from ..prompts import confirm, read_secret
-from ..session import connected, synced
 
 
 async def status(call: Invocation) -> None:

@@ -9,11 +9,11 @@ from nio.crypto import OlmDevice
 
 from ... import AsyncClient
 from ..._session.verification import Requests, Verification, VerificationError
+from ..connection import catch_up, connected
 from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
 from ..output import note
 from ..prompts import confirm
-from ..session import catch_up, connected
 from .devices import other_devices
 
 

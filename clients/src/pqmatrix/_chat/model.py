@@ -61,7 +61,7 @@ def joined(room: Room | None) -> Room:
     return room
 
 
-class Session:
+class Model:
     def __init__(self, client: AsyncClient, on_change: Callable[[], None]) -> None:
         self.client = client
         self.rooms: dict[str, Room] = {}
