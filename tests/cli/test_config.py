@@ -5,7 +5,7 @@ import pytest
 
 from pqmatrix import Settings
 from pqmatrix._cli.config import Config, load_config
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._types import SUITES
 from support.schemas import ROOT, validate
 

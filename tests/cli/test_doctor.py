@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
+from pqmatrix._cli.errors import Exit, Failure
 from yarl import URL
 
 from pqmatrix._cli.discovery import find_homeserver
-from pqmatrix._cli.errors import Exit, Failure
 from pqmatrix._cli.server_checks import check_tls
 from pqmatrix_loadtest.processes import Process, free_port
 from support.deployments import is_listening

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._cli.output import QUOTE, Output, note
 from support.world import ok
 

@@ -9,7 +9,7 @@ import pytest
 from keyring.backend import KeyringBackend
 from keyring.errors import KeyringLocked
 
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._cli.profiles import Profile
 from pqmatrix_loadtest.processes import free_port
 

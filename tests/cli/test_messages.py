@@ -5,7 +5,7 @@ from contextlib import redirect_stdout
 
 import pytest
 
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._cli.output import Output
 from pqmatrix._session.files import _safe_name
 from pqmatrix._session.text import printable

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._machine import limits
 from support.world import ok
 

@@ -1,6 +1,6 @@
 import secrets
 
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 
 
 async def test_rooms_by_name_alias_and_id_and_what_holds_them_back(world, person):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._cli.parser import parse
 
 BOT = """

@@ -1,6 +1,6 @@
 import asyncio
 
-from pqmatrix._cli.errors import Exit
+from pqmatrix._cli.exit_codes import Exit
 from support.world import ok, until
 
 

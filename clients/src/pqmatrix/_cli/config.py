@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import platformdirs
 
+from .._session.errors import Cause, Failure
 from .._types import MODES, SUITES, Settings
-from .errors import Exit, Failure
 from .folders import config_file
 from .prompts import decode
 
@@ -45,13 +45,13 @@ def load_config() -> Config:
     except FileNotFoundError:
         return Config()
     except OSError as error:
-        raise Failure(f"Cannot read {path}: {error.strerror}", Exit.USAGE) from error
+        raise Failure(f"Cannot read {path}: {error.strerror}", Cause.USAGE) from error
     except tomllib.TOMLDecodeError as error:
         raise Failure(
-            f'{path}: {error}; write lines like min_mode = "required" or keyring = false', Exit.USAGE
+            f'{path}: {error}; write lines like min_mode = "required" or keyring = false', Cause.USAGE
         ) from error
     except ValueError as error:
-        raise Failure(f"{path}: {error}", Exit.USAGE) from error
+        raise Failure(f"{path}: {error}", Cause.USAGE) from error
     return Config(settings, **values)
 
 

@@ -13,9 +13,9 @@ import aiohttp
 import nio
 
 from .. import AsyncClient, Settings
+from .._session.errors import Redirected, ok, reaching
 from . import credentials
 from .credentials import Credentials
-from .errors import Redirected, ok, reaching
 from .invocation import Invocation
 from .profiles import Account, Profile
 

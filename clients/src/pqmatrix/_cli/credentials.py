@@ -5,7 +5,7 @@ from secrets import token_hex
 import keyring
 import msgspec
 
-from .errors import Exit, Failure
+from .._session.errors import Cause, Failure
 from .output import note
 from .profiles import Account, Profile
 
@@ -46,12 +46,12 @@ def load(profile: Profile, account: Account) -> Credentials:
             text = keyring.get_password(_SERVICE, account.keyring_entry)
             found = msgspec.json.decode(text, type=Credentials) if text else None
         except _KEYRING_ERRORS as error:
-            raise Failure(f"Cannot read the system keyring; is it unlocked? ({error})", Exit.STORE) from error
+            raise Failure(f"Cannot read the system keyring; is it unlocked? ({error})", Cause.STORE) from error
     if found is None:
         place = "the system keyring" if account.keyring_entry else profile.folder / FILE
         raise Failure(
             f"This login's secrets are not in {place}; if they are lost, run `pqmatrix logout --force`",
-            Exit.STORE,
+            Cause.STORE,
         )
     return found
 

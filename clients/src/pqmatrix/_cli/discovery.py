@@ -6,7 +6,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from .errors import Exit, Failure, reaching, unreachable
+from .._session.errors import Cause, Failure, reaching, unreachable
 from .output import note
 
 TIMEOUT = aiohttp.ClientTimeout(total=10)
@@ -34,9 +34,9 @@ async def find_homeserver(server: str) -> str:
         with reaching(address):
             async with http.get(f"{address}/_matrix/client/versions") as response:
                 if response.status >= 500:
-                    raise Failure(f"{address} is down (status {response.status})", Exit.UNREACHABLE)
+                    raise Failure(f"{address} is down (status {response.status})", Cause.UNREACHABLE)
                 if "versions" not in await json_of(response):
-                    raise Failure(f"{address} is not a Matrix homeserver; name one with --server", Exit.UNREACHABLE)
+                    raise Failure(f"{address} is not a Matrix homeserver; name one with --server", Cause.UNREACHABLE)
         return address
 
 
@@ -59,7 +59,7 @@ async def _discover(http: aiohttp.ClientSession, site: URL) -> URL:
         is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
         if may_be_http and not is_untrusted:
             return await _discover(http, URL(str(site).replace("https", "http", 1)))
-        raise Failure(f"{unreachable(str(site), error)} (--server names another)", Exit.UNREACHABLE) from error
+        raise Failure(f"{unreachable(str(site), error)} (--server names another)", Cause.UNREACHABLE) from error
     match body:
         case {"m.homeserver": {"base_url": str(base_url)}}:
             found = _parse(base_url)
@@ -67,7 +67,9 @@ async def _discover(http: aiohttp.ClientSession, site: URL) -> URL:
             return site
     for url in (*hops, found):
         if url.scheme != "https" and not (is_loopback(site) and is_loopback(url)):
-            raise Failure(f"{site} points to {url}, which is not https; to use it, name it with --server", Exit.REFUSED)
+            raise Failure(
+                f"{site} points to {url}, which is not https; to use it, name it with --server", Cause.REFUSED
+            )
     return found
 
 
@@ -78,4 +80,4 @@ def _parse(text: str) -> URL:
             return url
     except ValueError:
         pass
-    raise Failure(f"{text!r} is not a server's address, such as https://matrix.example.org", Exit.USAGE)
+    raise Failure(f"{text!r} is not a server's address, such as https://matrix.example.org", Cause.USAGE)

@@ -7,8 +7,9 @@ import pkgutil
 import sys
 from argparse import Namespace
 
+from .._session.errors import Failure, as_failures
 from .config import load_config
-from .errors import Exit, Failure, as_failures
+from .exit_codes import Exit
 from .invocation import Invocation
 from .output import Output, note, suggested_profile
 from .parser import default_profile
@@ -36,7 +37,7 @@ def dispatch(arguments: Namespace) -> int:
         prepare_target(arguments.target, is_module=arguments.module)
     except Failure as failure:
         note(str(failure))
-        return failure.code
+        return Exit.of(failure.cause)
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     except BrokenPipeError:

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from .. import AsyncClient
 from .._session.content import Kind
 from .._session.conversation import Conversation, Link, fetch_with_edits
+from .._session.errors import ok
 from .._session.files import FileError, save_file
 from .._session.labels import label_with_trust
 from .._session.messages import Event, Message, describe
 from .._session.text import printable
-from .errors import ok
 from .invocation import Invocation
 from .names import room_name
 from .output import EXCERPT, QUOTE, note

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 import nio
 
+from .._session.errors import Cause, Failure, ok
 from .._session.names import full_user_id, with_server
-from .errors import Exit, Failure, ok
 
 
 def user_id(client: nio.AsyncClient, name: str) -> str:
     full = full_user_id(client, name)
     if not re.fullmatch(r"@[^\s:@]+:[^\s@]+", full):
-        raise Failure(f"{name!r} is not a user, such as @bob:example.org or bob", Exit.USAGE)
+        raise Failure(f"{name!r} is not a user, such as @bob:example.org or bob", Cause.USAGE)
     return full
 
 
@@ -28,7 +28,7 @@ def by_name(rooms: Mapping[str, nio.MatrixRoom], name: str) -> nio.MatrixRoom | 
     found = [room for room in rooms.values() if room_name(room).casefold() == name.casefold()]
     if len(found) > 1:
         ids = ", ".join(room.room_id for room in found)
-        raise Failure(f"{len(found)} rooms are called {name!r}; name one by its id: {ids}", Exit.USAGE)
+        raise Failure(f"{len(found)} rooms are called {name!r}; name one by its id: {ids}", Cause.USAGE)
     return found[0] if found else None
 
 
@@ -40,5 +40,5 @@ async def find_room(client: nio.AsyncClient, name: str, *, or_invite: bool = Fal
     if room := rooms.get(name) if name.startswith("!") else by_name(rooms, name):
         return room
     if name in client.invited_rooms or by_name(client.invited_rooms, name):
-        raise Failure(f"You are only invited to {name!r}; accept with `pqmatrix room join`", Exit.USAGE)
-    raise Failure(f"You are in no room {name!r}; `pqmatrix room list` shows yours", Exit.USAGE)
+        raise Failure(f"You are only invited to {name!r}; accept with `pqmatrix room join`", Cause.USAGE)
+    raise Failure(f"You are in no room {name!r}; `pqmatrix room list` shows yours", Cause.USAGE)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import filelock
 import msgspec
 
-from .errors import Exit, Failure
+from .._session.errors import Cause, Failure
 from .folders import profiles_folder
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Account(msgspec.Struct, frozen=True):
 class Profile:
     def __init__(self, name: str) -> None:
         if not re.fullmatch(r"\w[\w-]{0,63}", name):
-            raise Failure(f"A profile's name has only letters, digits, - and _, unlike {name!r}", Exit.USAGE)
+            raise Failure(f"A profile's name has only letters, digits, - and _, unlike {name!r}", Cause.USAGE)
         # Some file systems ignore case, so all must.
         self.name = name.lower()
         self.folder = profiles_folder() / self.name
@@ -48,7 +48,7 @@ class Profile:
             return account
         others = ", ".join(profile.name for profile in self.all())
         remedy = "run `pqmatrix login`" + (f", or choose another with --profile: {others}" if others else "")
-        raise Failure(f"The profile {self.name} is not logged in; {remedy}", Exit.LOGIN)
+        raise Failure(f"The profile {self.name} is not logged in; {remedy}", Cause.LOGIN)
 
     def save_account(self, account: Account) -> None:
         self.write(_ACCOUNT, account)
@@ -66,7 +66,7 @@ class Profile:
             raise Failure(
                 f"The store of the profile {self.name} is in use by another pqmatrix command; "
                 "stop that one, or log in once more under another --profile",
-                Exit.STORE,
+                Cause.STORE,
             ) from None
         with held:
             yield
@@ -77,7 +77,7 @@ class Profile:
         except FileNotFoundError:
             return None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise Failure(f"{self.folder / name} is damaged: {error}", Exit.STORE) from error
+            raise Failure(f"{self.folder / name} is damaged: {error}", Cause.STORE) from error
 
     def write(self, name: str, value: object) -> None:
         """All or nothing, and readable by the owner alone."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .errors import Exit, Failure
+from .._session.errors import Cause, Failure
 
 
 def read_secret(name: str, variable: str, file: Path | None, *, is_new: bool = False) -> str:
@@ -21,11 +21,11 @@ def read_secret(name: str, variable: str, file: Path | None, *, is_new: bool = F
     elif sys.stdin.isatty():
         secret = _prompt(f"{name[0].upper()}{name[1:]}: ")
         if is_new and secret and secret != _prompt("Once more: "):
-            raise Failure("The two entries differ", Exit.USAGE)
+            raise Failure("The two entries differ", Cause.USAGE)
     else:
         secret = _next_line()
     if not secret:
-        raise Failure(f"No {name} was given: type it, pipe it in, name a file or set {variable}", Exit.USAGE)
+        raise Failure(f"No {name} was given: type it, pipe it in, name a file or set {variable}", Cause.USAGE)
     return secret
 
 
@@ -47,7 +47,7 @@ def decode(data: bytes, source: str) -> str:
         text = None
     # UTF-16 without a byte-order mark is valid UTF-8, full of NULs.
     if text is None or "\0" in text:
-        raise Failure(f"{source} is not UTF-8 text; save it as UTF-8", Exit.USAGE)
+        raise Failure(f"{source} is not UTF-8 text; save it as UTF-8", Cause.USAGE)
     return text
 
 

@@ -7,25 +7,25 @@ import sys
 from pathlib import Path
 
 from .. import Settings
+from .._session.errors import Cause, Failure
 from .children import install_for_all
-from .errors import Exit, Failure
 
 
 def prepare_target(target: list[str], *, is_module: bool) -> None:
     """Checks that it exists, and puts on the import path what Python would."""
     if not target:
-        raise Failure("Name what to run: `pqmatrix run bot.py` or `pqmatrix run -m bot`", Exit.USAGE)
+        raise Failure("Name what to run: `pqmatrix run bot.py` or `pqmatrix run -m bot`", Cause.USAGE)
     name = target[0]
     if is_module:
         sys.path.insert(0, os.getcwd())
         # Only the top package, since finding a submodule runs its parents.
         package = name.partition(".")[0]
         if not (package and importlib.util.find_spec(package)):
-            raise Failure(f"No module {name} here; install it in the same environment as pqmatrix", Exit.USAGE)
+            raise Failure(f"No module {name} here; install it in the same environment as pqmatrix", Cause.USAGE)
     elif Path(name).exists():
         sys.path.insert(0, str(Path(name).resolve().parent))
     else:
-        raise Failure(f"No file {name}; for a module, use -m", Exit.USAGE)
+        raise Failure(f"No file {name}; for a module, use -m", Cause.USAGE)
 
 
 def run_bot(target: list[str], settings: Settings, *, is_module: bool) -> None:

@@ -8,9 +8,9 @@ import aiohttp
 from yarl import URL
 
 from .._nio.health import MODULE_PATH
+from .._session.errors import reaching
 from . import tls
 from .discovery import TIMEOUT, is_loopback, json_of
-from .errors import reaching
 from .findings import Finding, Level
 
 _ADMIN_PATH = "/_synapse/pqmatrix/"

@@ -4,20 +4,20 @@ import sys
 
 from ..._chat import ChatError, run_chat
 from ..._chat.failures import LoginEnded, StoreFailed
+from ..._session.errors import Cause, Failure
 from ..backups import back_up_or_warn
 from ..connection import connected
-from ..errors import Exit, Failure
 from ..invocation import Invocation
 
-_EXITS: dict[type, Exit] = {LoginEnded: Exit.LOGIN, StoreFailed: Exit.STORE}
+_EXITS: dict[type, Cause] = {LoginEnded: Cause.LOGIN, StoreFailed: Cause.STORE}
 
 
 async def chat(call: Invocation) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise Failure("The chat needs a terminal; scripts can use `pqmatrix send` and `pqmatrix listen`", Exit.USAGE)
+        raise Failure("The chat needs a terminal; scripts can use `pqmatrix send` and `pqmatrix listen`", Cause.USAGE)
     async with connected(call) as client:
         try:
             await run_chat(client, downloads=call.config.downloads_folder, ignore_unverified=not call.verified_only)
         except ChatError as error:
-            raise Failure(str(error), _EXITS.get(type(error), Exit.FAILED)) from error
+            raise Failure(str(error), _EXITS.get(type(error), Cause.FAILED)) from error
         await back_up_or_warn(client)

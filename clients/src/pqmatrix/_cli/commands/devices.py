@@ -4,9 +4,9 @@ from nio.crypto import OlmDevice
 
 from ... import AsyncClient
 from ..._nio.health import query_devices
+from ..._session.errors import Cause, Failure, ok
 from .. import names
 from ..connection import opened, synced
-from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
 from ..output import table
 
@@ -37,9 +37,9 @@ async def other_devices(client: AsyncClient, user: str | None) -> list[OlmDevice
         and (device.user_id, device.id) != (client.user_id, client.device_id)
     ]
     if user_id == client.user_id and not found:
-        raise Failure(f"{user_id} has no other device; log in on one first", Exit.USAGE)
+        raise Failure(f"{user_id} has no other device; log in on one first", Cause.USAGE)
     if user_id and not found:
-        raise Failure(f"No other device of {user_id} is known; you must share an encrypted room first", Exit.USAGE)
+        raise Failure(f"No other device of {user_id} is known; you must share an encrypted room first", Cause.USAGE)
     return sorted(found, key=lambda device: (device.user_id, device.id))
 
 

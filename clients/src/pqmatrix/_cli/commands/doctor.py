@@ -2,9 +2,9 @@
 
 from ... import AsyncClient, VaultError
 from ..._nio.health import prekey_health
+from ..._session.errors import Cause, Failure, as_failures
 from ..connection import synced
 from ..discovery import find_homeserver
-from ..errors import Exit, Failure, as_failures
 from ..findings import Finding, Level
 from ..folders import config_file
 from ..invocation import Invocation
@@ -38,10 +38,10 @@ async def _check_device(call: Invocation) -> list[Finding]:
                 return [login, await _prekeys(client), await _vault(client), await _cross_signing(client)]
     except Failure as failure:
         remedies = {
-            Exit.LOGIN: "run `pqmatrix login`",
-            Exit.STORE: "stop other commands and unlock the keyring; as a last resort, `pqmatrix logout --force`",
+            Cause.LOGIN: "run `pqmatrix login`",
+            Cause.STORE: "stop other commands and unlock the keyring; as a last resort, `pqmatrix logout --force`",
         }
-        return [Finding("login", Level.PROBLEM, str(failure), remedies.get(failure.code, "see the server's log"))]
+        return [Finding("login", Level.PROBLEM, str(failure), remedies.get(failure.cause, "see the server's log"))]
 
 
 async def _prekeys(client: AsyncClient) -> Finding:

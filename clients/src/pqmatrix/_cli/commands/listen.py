@@ -6,9 +6,9 @@ import json
 import nio
 
 from ... import AsyncClient, Unreadable
+from ..._session.errors import Cause, Failure, ok, reaching
 from ..._session.messages import KEY_IS_MISSING, Event, decrypted
 from ..connection import connected, first_sync
-from ..errors import Exit, Failure, ok, reaching
 from ..invocation import Invocation
 from ..messages import Printer, going_back
 from ..names import room_name
@@ -46,7 +46,7 @@ class _Listener:
                 with reaching(self._client.homeserver):
                     await self.poll(0 if is_down else _POLL_MILLISECONDS)
             except Failure as failure:
-                if failure.code is Exit.LOGIN:
+                if failure.cause is Cause.LOGIN:
                     raise
                 if not is_down:
                     note(f"{failure} (trying again every {_RETRY_SECONDS} s)")

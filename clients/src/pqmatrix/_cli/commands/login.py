@@ -10,11 +10,11 @@ import nio
 from msgspec.structs import replace
 
 from ... import AsyncClient, CrossSigningError, VaultError
+from ..._session.errors import Cause, Failure, ok, refusal
 from .. import credentials
 from ..connection import bare_client, catch_up, greet, make_client, opened
 from ..credentials import Credentials
 from ..discovery import TIMEOUT, find_homeserver, json_of
-from ..errors import Exit, Failure, ok, refusal
 from ..invocation import Invocation
 from ..output import note, table
 from ..place import Place
@@ -59,7 +59,7 @@ async def _log_in_afresh(call: Invocation) -> Account:
     user, server = call.arguments.user or "", call.arguments.server
     server = server or user.partition(":")[2]
     if not server or not (user or call.arguments.token or call.arguments.login_token):
-        raise Failure("Name the user and the server, as in `pqmatrix login @alice:example.org`", Exit.USAGE)
+        raise Failure("Name the user and the server, as in `pqmatrix login @alice:example.org`", Cause.USAGE)
     user = f"@{user.removeprefix('@')}" if ":" in user else user.removeprefix("@")
     account, token = await _authenticate(call, await find_homeserver(server), user, None)
     return _save(call, account, Credentials(token, secrets.token_urlsafe(32)))
@@ -70,7 +70,7 @@ async def _renew(call: Invocation) -> Account:
     old = call.profile.account()
     taken = Failure(
         f"The profile {call.profile.name} is logged in as {old.user_id}; log out, or add a login with --profile NAME",
-        Exit.USAGE,
+        Cause.USAGE,
     )
     if (call.arguments.user or old.user_id).removeprefix("@") not in (old.user_id[1:], old.user_id[1:].split(":")[0]):
         raise taken
@@ -118,7 +118,7 @@ async def _authenticate(call: Invocation, homeserver: str, user: str, device_id:
     if is_token:
         secret = read_secret("token", "PQMATRIX_TOKEN", arguments.secret_file).strip()
         if not (secret.isascii() and secret.isprintable()):
-            raise Failure("That is not a token: a token is one line of ASCII", Exit.USAGE)
+            raise Failure("That is not a token: a token is one line of ASCII", Cause.USAGE)
     else:
         secret = read_secret(f"password for {user}", "PQMATRIX_PASSWORD", arguments.secret_file)
     async with bare_client(homeserver, user, device_id) as client:
@@ -130,11 +130,11 @@ async def _authenticate(call: Invocation, homeserver: str, user: str, device_id:
             password, token = (None, secret) if is_token else (secret, None)
             response = await client.login(password, arguments.device_name, token)
         if isinstance(response, nio.ErrorResponse) and response.status_code in ("M_FORBIDDEN", "M_UNKNOWN_TOKEN"):
-            raise Failure("The token is wrong or has expired" if is_token else "Wrong user or password", Exit.LOGIN)
+            raise Failure("The token is wrong or has expired" if is_token else "Wrong user or password", Cause.LOGIN)
         who = cast(nio.WhoamiResponse | nio.LoginResponse, ok(response, "log in"))
         account = Account(homeserver, who.user_id, who.device_id or "")
         if is_token and user.startswith("@") and user != account.user_id:
-            raise Failure(f"The token belongs to {account.user_id}, not to {user}", Exit.LOGIN)
+            raise Failure(f"The token belongs to {account.user_id}, not to {user}", Cause.LOGIN)
         if arguments.token and account.device_id != device_id:
             await _check_device_is_unused(account, secret)
         return account, client.access_token
@@ -143,7 +143,7 @@ async def _authenticate(call: Invocation, homeserver: str, user: str, device_id:
 async def _check_device_is_unused(account: Account, token: str) -> None:
     """Publishing our keys for another client's device would break that client."""
     if not account.device_id:
-        raise Failure("The token belongs to no device, so it cannot be used for encryption", Exit.LOGIN)
+        raise Failure("The token belongs to no device, so it cannot be used for encryption", Cause.LOGIN)
     async with (
         aiohttp.ClientSession(timeout=TIMEOUT, headers={"Authorization": f"Bearer {token}"}) as http,
         http.post(
@@ -155,7 +155,7 @@ async def _check_device_is_unused(account: Account, token: str) -> None:
         if account.device_id in (await json_of(response)).get("device_keys", {}).get(account.user_id, {}):
             raise Failure(
                 f"Another client holds the keys of device {account.device_id}; use a fresh token or a password",
-                Exit.REFUSED,
+                Cause.REFUSED,
             )
 
 

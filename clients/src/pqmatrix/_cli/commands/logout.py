@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 
 from ... import AsyncClient, VaultError
 from ..._nio.health import deliver_owed_keys
+from ..._session.errors import Cause, Failure, as_failures, is_outage, ok
 from ..._session.owed import name_readers
 from .. import credentials
 from ..connection import bare_client, catch_up, greet, opened
-from ..errors import Exit, Failure, as_failures, is_outage, ok
 from ..invocation import Invocation
 from ..output import note
 
@@ -30,7 +30,7 @@ async def logout(call: Invocation) -> None:
                     done[name] = await step(call)
             except Failure as failure:
                 if not call.arguments.force:
-                    raise Failure(f"{failure}. {_ANYWAY}", failure.code) from failure
+                    raise Failure(f"{failure}. {_ANYWAY}", failure.cause) from failure
                 note(f"{loss}: {failure}")
                 done[name] = False
         credentials.remove_from_keyring(account)
@@ -56,7 +56,7 @@ async def _deliver(call: Invocation) -> bool:
         if readers := await deliver_owed_keys(client):
             raise Failure(
                 f"Room keys that this device still owes to {name_readers(readers)} would be lost; try again later",
-                Exit.REFUSED,
+                Cause.REFUSED,
             )
     return True
 
@@ -69,7 +69,7 @@ async def _back_up(call: Invocation) -> bool:
             return True
         if client.encrypted_rooms:
             raise Failure(
-                "This device's room keys are in no vault and would be lost; see `pqmatrix vault status`", Exit.REFUSED
+                "This device's room keys are in no vault and would be lost; see `pqmatrix vault status`", Cause.REFUSED
             )
         return False
 

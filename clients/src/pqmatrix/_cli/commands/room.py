@@ -3,9 +3,9 @@
 import nio
 
 from ... import AsyncClient
+from ..._session.errors import Cause, Failure, ok
 from .. import names
 from ..connection import connected, synced
-from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
 from ..names import find_room, room_name
 from ..output import table
@@ -103,7 +103,7 @@ async def leave(call: Invocation) -> None:
 async def policy(call: Invocation) -> None:
     mode, min_kem = call.arguments.mode, call.arguments.min_kem
     if min_kem and not mode:
-        raise Failure("--min-kem needs a mode too, such as required", Exit.USAGE)
+        raise Failure("--min-kem needs a mode too, such as required", Cause.USAGE)
     async with synced(call) as client:
         room = await find_room(client, call.arguments.room)
         if mode:

@@ -7,12 +7,12 @@ from pathlib import Path
 import nio
 
 from ... import AsyncClient, Blocker, Obstacle, Protection, RoomStatus
+from ..._session.errors import Cause, Failure, as_failures, ok
 from ..._session.files import Sent, send_file
 from ..._session.labels import LABELS, lowest
 from ..._session.owed import name_readers, owed
 from ..backups import back_up_or_warn
 from ..connection import synced
-from ..errors import Exit, Failure, as_failures, ok
 from ..invocation import Invocation
 from ..names import find_room, room_name
 from ..output import count, note
@@ -27,14 +27,14 @@ async def send(call: Invocation) -> None:
     text, files = _text(call), call.arguments.file
     for path in files:
         if not path.is_file():
-            raise Failure(f"{path} is not a file", Exit.USAGE)
+            raise Failure(f"{path} is not a file", Cause.USAGE)
     async with synced(call) as client:
         room = await find_room(client, call.arguments.room)
         if (
             call.verified_only
             and ok(await client.room_pq_status(room.room_id), "check the room").protection is Protection.NONE
         ):
-            raise Failure(f"{room_name(room)!r} is not encrypted, so its readers cannot be verified", Exit.REFUSED)
+            raise Failure(f"{room_name(room)!r} is not encrypted, so its readers cannot be verified", Cause.REFUSED)
         sent = await _send_all(client, room.room_id, text, files, ignore_unverified=not call.verified_only)
         # The message has gone, so nothing from here on may look like a failure that calls for another try.
         status = unsaved = None
@@ -99,14 +99,14 @@ def _text(call: Invocation) -> str:
         words = [read_input().replace("\r\n", "\n").rstrip("\n")]
     text = " ".join(words)
     if not (text.strip() or has_files):
-        raise Failure("The message is empty", Exit.USAGE)
+        raise Failure("The message is empty", Cause.USAGE)
     try:
         size = len(json.dumps(text, ensure_ascii=False).encode())
     except UnicodeEncodeError:
-        raise Failure("The message is not valid text; check the terminal's encoding", Exit.USAGE) from None
+        raise Failure("The message is not valid text; check the terminal's encoding", Cause.USAGE) from None
     if size > _MAX_TEXT_BYTES:
         raise Failure(
-            f"The message is {size:,} bytes as JSON, over {_MAX_TEXT_BYTES:,}; send it with --file", Exit.USAGE
+            f"The message is {size:,} bytes as JSON, over {_MAX_TEXT_BYTES:,}; send it with --file", Cause.USAGE
         )
     return text
 

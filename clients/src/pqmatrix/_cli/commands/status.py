@@ -3,9 +3,9 @@
 import nio
 
 from ... import AsyncClient, Blocker, Obstacle, RoomStatus
+from ..._session.errors import ok
 from ..._session.labels import LABELS
 from ..connection import synced
-from ..errors import ok
 from ..invocation import Invocation
 from ..names import find_room, room_name
 

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 from ... import AsyncClient, VaultStatus
+from ..._session.errors import Cause, Failure
 from ..backups import back_up_or_warn
 from ..connection import connected, synced
-from ..errors import Exit, Failure
 from ..invocation import Invocation
 from ..output import count
 from ..prompts import confirm, read_secret
@@ -61,7 +61,7 @@ async def delete(call: Invocation) -> None:
     async with connected(call) as client:
         await _existing(client)
         if not (call.arguments.yes or confirm("Delete the vault? Keys that no device holds are lost for good.")):
-            raise Failure("The vault was not deleted; answer yes, or pass --yes", Exit.REFUSED)
+            raise Failure("The vault was not deleted; answer yes, or pass --yes", Cause.REFUSED)
         await client.vault_delete()
     call.out.result({"deleted": True}, "Deleted the vault.")
 

@@ -8,9 +8,9 @@ from typing import NoReturn
 from nio.crypto import OlmDevice
 
 from ... import AsyncClient
+from ..._session.errors import Cause, Failure, ok
 from ..._session.verification import Requests, Verification, VerificationError
 from ..connection import catch_up, connected
-from ..errors import Exit, Failure, ok
 from ..invocation import Invocation
 from ..output import note
 from ..prompts import confirm
@@ -20,7 +20,7 @@ from .devices import other_devices
 async def verify(call: Invocation) -> None:
     arguments = call.arguments
     if (arguments.fingerprint or arguments.block) and not arguments.user:
-        raise Failure("Name the user first, as in `pqmatrix verify bob --fingerprint ...`", Exit.USAGE)
+        raise Failure("Name the user first, as in `pqmatrix verify bob --fingerprint ...`", Cause.USAGE)
     async with connected(call) as client:
         requests = Requests(client, timeout=arguments.timeout)
         await catch_up(client)
@@ -42,12 +42,12 @@ async def _candidates(client: AsyncClient, user: str, device_id: str | None) -> 
     devices = await other_devices(client, user)
     if chosen := [device for device in devices if device_id in (None, device.id)]:
         return chosen
-    raise Failure(f"{devices[0].user_id} has no device {device_id}, only {_ids(devices)}", Exit.USAGE)
+    raise Failure(f"{devices[0].user_id} has no device {device_id}, only {_ids(devices)}", Cause.USAGE)
 
 
 def _only(devices: list[OlmDevice]) -> OlmDevice:
     if len(devices) > 1:
-        raise Failure(f"{devices[0].user_id} has several devices; name one of {_ids(devices)}", Exit.USAGE)
+        raise Failure(f"{devices[0].user_id} has several devices; name one of {_ids(devices)}", Cause.USAGE)
     return devices[0]
 
 
@@ -63,7 +63,7 @@ def _by_fingerprint(client: AsyncClient, devices: list[OlmDevice], fingerprint: 
             return device
         except ValueError as error:
             causes.append(str(error))
-    raise Failure(". ".join(dict.fromkeys(causes)), Exit.REFUSED)
+    raise Failure(". ".join(dict.fromkeys(causes)), Cause.REFUSED)
 
 
 async def _by_emoji(client: AsyncClient, requests: Requests, devices: list[OlmDevice], timeout: int) -> OlmDevice:
@@ -75,7 +75,7 @@ async def _by_emoji(client: AsyncClient, requests: Requests, devices: list[OlmDe
         note("  ".join(f"{symbol} {name}".strip() for symbol, name in emoji))
         if not confirm("Are they the same, in the same order?"):
             await verification.reject()
-            raise Failure("The emoji were not confirmed, so the device is not verified", Exit.REFUSED)
+            raise Failure("The emoji were not confirmed, so the device is not verified", Cause.REFUSED)
         await verification.confirm()
     finally:
         await verification.cancel()

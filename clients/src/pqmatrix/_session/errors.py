@@ -1,38 +1,42 @@
-"""Exit codes, and the one line that goes with each failure."""
+"""Cause codes, and the one line that goes with each failure."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
+from enum import Enum, auto
 from typing import TypeVar
 
 import aiohttp
 import nio
 
 from .._nio.health import http_status
-from .._session.files import FileError
-from .._session.login import LOGIN_ENDED_CODES
-from .._session.outages import outage
-from .._session.verification import VerificationError
 from .._types import CrossSigningError, StoreError, VaultError
+from .files import FileError
+from .login import LOGIN_ENDED_CODES
+from .outages import outage
+from .verification import VerificationError
 
 T = TypeVar("T")
 
 
-class Exit(IntEnum):
-    OK = 0
-    FAILED = 1
-    USAGE = 2
-    LOGIN = 3
-    UNREACHABLE = 4
-    STORE = 5
-    REFUSED = 6
-    INTERRUPTED = 130
+class Cause(Enum):
+    """The kinds of failure that call for different reactions."""
+
+    FAILED = auto()
+    # The user's arguments, input or config are wrong.
+    USAGE = auto()
+    # There is no login, or it has ended.
+    LOGIN = auto()
+    # The server does not answer, or is down. Trying again later may work.
+    UNREACHABLE = auto()
+    STORE = auto()
+    # Going on would not be safe.
+    REFUSED = auto()
 
 
 class Failure(Exception):
-    def __init__(self, message: str, code: Exit = Exit.FAILED) -> None:
+    def __init__(self, message: str, cause: Cause = Cause.FAILED) -> None:
         super().__init__(message)
-        self.code = code
+        self.cause = cause
 
 
 class Redirected(aiohttp.ClientError):
@@ -44,7 +48,7 @@ def ok(response: T | nio.ErrorResponse, action: str) -> T:
     if not isinstance(response, nio.ErrorResponse):
         return response
     if response.status_code in LOGIN_ENDED_CODES:
-        raise Failure("The access token has expired or was revoked; run `pqmatrix login` again", Exit.LOGIN)
+        raise Failure("The access token has expired or was revoked; run `pqmatrix login` again", Cause.LOGIN)
     if (status := http_status(response)) is not None and outage(status):
         raise refusal(action, status)
     wait = f"; try again in {response.retry_after_ms // 1000 + 1} s" if response.retry_after_ms else ""
@@ -54,7 +58,7 @@ def ok(response: T | nio.ErrorResponse, action: str) -> T:
 def refusal(action: str, status: int) -> Failure:
     """For an error answer of which only the status counts."""
     if cause := outage(status):
-        return Failure(f"Cannot {action}: the server {cause}", Exit.UNREACHABLE)
+        return Failure(f"Cannot {action}: the server {cause}", Cause.UNREACHABLE)
     return Failure(f"Cannot {action}: the server answered with status {status}")
 
 
@@ -75,7 +79,7 @@ def unreachable(url: str, error: Exception) -> Failure:
         cause = "no connection; is the address right, and the server running?"
     else:
         cause = "it did not answer in time" if isinstance(error, TimeoutError) else "the connection broke"
-    return Failure(f"Cannot reach {url}: {cause}", Exit.UNREACHABLE)
+    return Failure(f"Cannot reach {url}: {cause}", Cause.UNREACHABLE)
 
 
 @contextmanager
@@ -91,14 +95,14 @@ def as_failures() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        raise Failure(str(error), Exit.STORE) from error
+        raise Failure(str(error), Cause.STORE) from error
     except nio.OlmUnverifiedDeviceError as error:
         device = f"{error.device.user_id} {error.device.id}"
-        raise Failure(f"A device is not verified; run `pqmatrix verify {device}`", Exit.REFUSED) from error
+        raise Failure(f"A device is not verified; run `pqmatrix verify {device}`", Cause.REFUSED) from error
     except (nio.LocalProtocolError, VerificationError) as error:
-        raise Failure(str(error), Exit.REFUSED) from error
+        raise Failure(str(error), Cause.REFUSED) from error
     except (VaultError, CrossSigningError, FileError) as error:
-        raise Failure(str(error), Exit.UNREACHABLE if is_outage(error) else Exit.FAILED) from error
+        raise Failure(str(error), Cause.UNREACHABLE if is_outage(error) else Cause.FAILED) from error
     except BrokenPipeError:
         raise
     except OSError as error:
