@@ -21,7 +21,7 @@ async def test_text_survives_a_failed_send_and_arrives_once(world):
         world.proxy.after("/send/", lambda exchange: exchange.fail(502), times=1)
         await seat.enter("once")
         await seat.choose("Go on without verifying")
-        await seat.see("Not sent: injected")
+        await seat.see(r"Not sent: The server is down \(status 502\)")
         assert seat.draft == "once"
         await seat.pilot.press("enter")
 

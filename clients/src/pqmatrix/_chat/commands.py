@@ -9,13 +9,14 @@ import nio
 from rich.console import Group
 
 from .._session.content import Kind
+from .._session.errors import Failure
 from .._session.files import save_file
 from .._session.messages import describe
 from .._session.names import full_user_id
 from .._types import Mode
 from . import reports
 from .badges import LEGEND, label
-from .failures import Failure, answer
+from .failures import answer
 from .model import Model, Room, joined
 from .person import Person
 from .sending import Sender

@@ -1,61 +1,36 @@
-"""Turns nio's several ways to fail into two: one that the chat survives, and one that ends it."""
+"""Sorts failures into those that the chat survives, and those that end it."""
 
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-import aiohttp
 import nio
 
-from .._nio.health import http_status
-from .._session.files import FileError
-from .._session.login import LOGIN_ENDED_CODES
-from .._session.outages import outage
-from .._session.verification import VerificationError
-from .._types import StoreError
+from .._session.errors import Cause, Failure, as_failures, ok
 
 T = TypeVar("T")
 
 
 class ChatError(Exception):
-    """The chat cannot go on. The message is one line."""
+    """The chat cannot go on. It is not a `Failure`, so that nothing which survives those catches it."""
 
-
-class LoginEnded(ChatError):
-    def __init__(self) -> None:
-        super().__init__("The server no longer accepts this login. Log in again.")
-
-
-class StoreFailed(ChatError):
-    pass
-
-
-class Failure(Exception):
-    """Something did not work. The message says why, and may hold others' text."""
+    def __init__(self, message: str, cause: Cause = Cause.FAILED) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 @contextmanager
-def as_failure() -> Iterator[None]:
+def sorting_failures() -> Iterator[None]:
+    """Raises `ChatError` if the login has ended or the store has failed, and `Failure` for the rest."""
     try:
-        yield
-    except (aiohttp.ClientError, TimeoutError):
-        raise Failure("The server cannot be reached") from None
-    except StoreError as error:
-        raise StoreFailed(str(error)) from None
-    except (nio.LocalProtocolError, nio.EncryptionError, FileError, VerificationError) as error:
-        raise Failure(str(error)) from None
+        with as_failures():
+            yield
+    except Failure as failure:
+        if failure.cause in (Cause.LOGIN, Cause.STORE):
+            raise ChatError(failure.brief, failure.cause) from None
+        raise
 
 
 async def answer(request: Awaitable[T | nio.ErrorResponse]) -> T:
-    with as_failure():
-        response = await request
-    if not isinstance(response, nio.ErrorResponse):
-        return response
-    if response.status_code in LOGIN_ENDED_CODES:
-        raise LoginEnded
-    # The client's errors for requests of its own spell out a path, which tells a person nothing about an outage.
-    if response.transport_response is None and (cause := outage(http_status(response))):
-        raise Failure(f"The server {cause}")
-    if response.status_code is None and isinstance(transport := response.transport_response, aiohttp.ClientResponse):
-        raise Failure(f"The server's answer makes no sense (HTTP {transport.status})")
-    raise Failure(response.message)
+    with sorting_failures():
+        return ok(await request)

@@ -10,9 +10,10 @@ import nio
 
 from .. import AsyncClient, RoomStatus
 from .._session.conversation import fetch_with_edits
+from .._session.errors import Failure, LoginEnded
 from .departure import Departure, departure
 from .entries import Entry, entries
-from .failures import Failure, LoginEnded, answer
+from .failures import answer
 from .timeline import Gap, Timeline
 
 _POLL_MILLISECONDS = 30_000

@@ -15,13 +15,14 @@ from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
 from .. import AsyncClient, Protection, StoreError
+from .._session.errors import Cause, Failure
 from .._session.text import printable
 from . import reports
 from .badges import label
 from .commands import Commands
 from .dialog import Dialog
 from .entries import Entry, Note
-from .failures import Failure, StoreFailed, as_failure
+from .failures import ChatError, sorting_failures
 from .history import History
 from .model import Model, Room, joined
 from .sending import Sender
@@ -162,7 +163,7 @@ class ChatScreen(Screen[None]):
 
     async def _submit(self, text: str, room: Room | None) -> None:
         try:
-            with as_failure():
+            with sorting_failures():
                 if _is_command(text):
                     if room is not self.model.current:
                         raise Failure(f"Not done, since another room has opened: {text}")
@@ -194,7 +195,7 @@ class ChatScreen(Screen[None]):
     def _start(self, work: Coroutine[object, object, object]) -> None:
         async def guarded() -> None:
             try:
-                with as_failure():
+                with sorting_failures():
                     await work
             except Failure as failure:
                 self.tell(str(failure), is_failure=True)
@@ -267,7 +268,7 @@ class ChatScreen(Screen[None]):
         try:
             self.model.open(room)
         except StoreError as error:
-            self._on_fatal(StoreFailed(str(error)))
+            self._on_fatal(ChatError(str(error), Cause.STORE))
 
     def _sorted_rooms(self) -> list[Room]:
         rooms = self.model.rooms.values()

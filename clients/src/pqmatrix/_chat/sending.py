@@ -9,10 +9,11 @@ from uuid import uuid4
 import nio
 
 from .. import Protection
+from .._session.errors import Failure, UnverifiedDevice
 from .._session.files import Sent, send_file
 from .._session.labels import LABELS, rank
 from .._session.owed import name_readers, owed
-from .failures import Failure, answer, as_failure
+from .failures import answer, sorting_failures
 from .model import Model, Room
 from .person import Person
 from .reports import device_name
@@ -68,9 +69,9 @@ class Sender:
     async def minding_trust(self, attempt: Callable[[bool], Awaitable[T]]) -> T:
         """`attempt` is told whether to ignore unverified devices."""
         try:
-            with as_failure():
+            with sorting_failures():
                 return await attempt(self._ignore_unverified)
-        except nio.OlmUnverifiedDeviceError as error:
+        except UnverifiedDevice as error:
             device = device_name(error.device)
         question = (
             f"This device is not verified, and there may be more:\n\n{device}\n\n"
@@ -79,11 +80,8 @@ class Sender:
         )
         if not await self._person.ask("Unverified devices", question, "Go on without verifying"):
             raise Failure(f"A device is not verified. To check it: /verify {device}")
-        try:
-            with as_failure():
-                return await attempt(True)
-        except nio.OlmUnverifiedDeviceError as error:
-            raise Failure(str(error)) from None
+        with sorting_failures():
+            return await attempt(True)
 
     async def _send_text(self, room: Room, text: str) -> Protection:
         client = self._model.client

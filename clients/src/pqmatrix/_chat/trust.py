@@ -7,10 +7,11 @@ from rich.console import Group
 from rich.text import Text
 
 from .._nio.health import query_devices
+from .._session.errors import Failure
 from .._session.verification import Requests, Verification, VerificationError
 from . import reports
 from .badges import label
-from .failures import Failure, answer
+from .failures import answer
 from .model import Model
 from .person import Person
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from .. import AsyncClient
 from .._session.content import Kind
 from .._session.conversation import Conversation, Link, fetch_with_edits
-from .._session.errors import ok
-from .._session.files import FileError, save_file
+from .._session.errors import Failure, ok
+from .._session.files import save_file
 from .._session.labels import label_with_trust
 from .._session.messages import Event, Message, describe
 from .._session.text import printable
@@ -112,7 +112,7 @@ class Printer:
         folder = self._call.arguments.save_files
         try:
             return str(await save_file(self._client, event, folder)) if folder else None
-        except FileError as error:
+        except Failure as error:
             note(str(error))
             return None
 

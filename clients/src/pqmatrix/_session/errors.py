@@ -7,15 +7,16 @@ from typing import TypeVar
 
 import aiohttp
 import nio
+from nio.crypto import OlmDevice
 
 from .._nio.health import http_status
 from .._types import CrossSigningError, StoreError, VaultError
-from .files import FileError
-from .login import LOGIN_ENDED_CODES
-from .outages import outage
-from .verification import VerificationError
 
 T = TypeVar("T")
+
+
+_LOGIN_ENDED_CODES = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
+_NO_CONTACT = "The server cannot be reached"
 
 
 class Cause(Enum):
@@ -34,56 +35,81 @@ class Cause(Enum):
 
 
 class Failure(Exception):
-    def __init__(self, message: str, cause: Cause = Cause.FAILED) -> None:
+    """Something did not work. The message is one line that says why, and may hold others' text."""
+
+    def __init__(self, message: str, cause: Cause = Cause.FAILED, *, brief: str | None = None) -> None:
         super().__init__(message)
         self.cause = cause
+        # The reason alone, for a front end whose screen already shows what was tried.
+        self.brief = brief or message
+
+
+class LoginEnded(Failure):
+    def __init__(self) -> None:
+        super().__init__(
+            "The access token has expired or was revoked; run `pqmatrix login` again",
+            Cause.LOGIN,
+            brief="The server no longer accepts this login. Log in again.",
+        )
+
+
+class UnverifiedDevice(Failure):
+    def __init__(self, device: OlmDevice) -> None:
+        super().__init__(f"A device is not verified; run `pqmatrix verify {device.user_id} {device.id}`", Cause.REFUSED)
+        self.device = device
 
 
 class Redirected(aiohttp.ClientError):
-    pass
+    """The server redirected a request that has a body."""
 
 
-def ok(response: T | nio.ErrorResponse, action: str) -> T:
-    """The response, unless it is an error. `action` completes "Cannot ..."."""
+def ok(response: T | nio.ErrorResponse, action: str | None = None) -> T:
+    """The response, unless it is an error. `action` completes "Cannot ..."; without it, the reason stands alone."""
     if not isinstance(response, nio.ErrorResponse):
         return response
-    if response.status_code in LOGIN_ENDED_CODES:
-        raise Failure("The access token has expired or was revoked; run `pqmatrix login` again", Cause.LOGIN)
-    if (status := http_status(response)) is not None and outage(status):
+    if response.status_code in _LOGIN_ENDED_CODES:
+        raise LoginEnded
+    status = http_status(response)
+    if status is not None and _outage(status):
         raise refusal(action, status)
+    # nio makes an error without a code when a successful answer does not fit its schema.
+    if response.status_code is None and status is not None and status < 300:
+        raise _about_server(action, f"server's answer makes no sense (HTTP {status})", Cause.FAILED)
     wait = f"; try again in {response.retry_after_ms // 1000 + 1} s" if response.retry_after_ms else ""
-    raise Failure(f"Cannot {action}: {response.message}{wait}")
+    reason = f"{response.message}{wait}"
+    raise Failure(f"Cannot {action}: {reason}" if action else reason, brief=reason)
 
 
-def refusal(action: str, status: int) -> Failure:
+def refusal(action: str | None, status: int) -> Failure:
     """For an error answer of which only the status counts."""
-    if cause := outage(status):
-        return Failure(f"Cannot {action}: the server {cause}", Cause.UNREACHABLE)
-    return Failure(f"Cannot {action}: the server answered with status {status}")
+    if words := _outage(status):
+        return _about_server(action, f"server {words}", Cause.UNREACHABLE)
+    return _about_server(action, f"server answered with status {status}", Cause.FAILED)
 
 
 def is_outage(error: Exception) -> bool:
     """Whether a vault's or cross-signing's error comes from a request that did not get through to the server."""
     request = error.__cause__
-    return bool(getattr(request, "was_sent", False) and outage(getattr(request, "status", None)))
+    return bool(getattr(request, "was_sent", False) and _outage(getattr(request, "status", None)))
 
 
 def unreachable(url: str, error: Exception) -> Failure:
     if isinstance(error, Redirected):
-        cause = "it redirects elsewhere; log in at the final address"
+        reason = "it redirects elsewhere; log in at the final address"
     elif isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = "its certificate is not trusted; for a private authority, set SSL_CERT_FILE"
+        reason = "its certificate is not trusted; for a private authority, set SSL_CERT_FILE"
     elif isinstance(error, aiohttp.ClientSSLError):
-        cause = "the TLS handshake failed; does it speak https?"
+        reason = "the TLS handshake failed; does it speak https?"
     elif isinstance(error, aiohttp.ClientConnectorError):
-        cause = "no connection; is the address right, and the server running?"
+        reason = "no connection; is the address right, and the server running?"
     else:
-        cause = "it did not answer in time" if isinstance(error, TimeoutError) else "the connection broke"
-    return Failure(f"Cannot reach {url}: {cause}", Cause.UNREACHABLE)
+        reason = "it did not answer in time" if isinstance(error, TimeoutError) else "the connection broke"
+    return Failure(f"Cannot reach {url}: {reason}", Cause.UNREACHABLE, brief=_NO_CONTACT)
 
 
 @contextmanager
 def reaching(url: str) -> Iterator[None]:
+    """Raises a `Failure` that names the address, for a request that gets no answer."""
     try:
         yield
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -92,18 +118,32 @@ def reaching(url: str) -> Iterator[None]:
 
 @contextmanager
 def as_failures() -> Iterator[None]:
+    """Raises a `Failure` for every exception that is not a bug."""
     try:
         yield
     except StoreError as error:
         raise Failure(str(error), Cause.STORE) from error
     except nio.OlmUnverifiedDeviceError as error:
-        device = f"{error.device.user_id} {error.device.id}"
-        raise Failure(f"A device is not verified; run `pqmatrix verify {device}`", Cause.REFUSED) from error
-    except (nio.LocalProtocolError, VerificationError) as error:
+        raise UnverifiedDevice(error.device) from error
+    except nio.LocalProtocolError as error:
         raise Failure(str(error), Cause.REFUSED) from error
-    except (VaultError, CrossSigningError, FileError) as error:
+    except (VaultError, CrossSigningError, nio.EncryptionError) as error:
         raise Failure(str(error), Cause.UNREACHABLE if is_outage(error) else Cause.FAILED) from error
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise Failure(_NO_CONTACT, Cause.UNREACHABLE) from error
     except BrokenPipeError:
+        # Whoever read our output has gone, so there is nobody to tell.
         raise
     except OSError as error:
         raise Failure(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from error
+
+
+def _outage(status: int | None) -> str | None:
+    """Words that follow "the server", if this HTTP status means that it is down. 0 stands for no answer at all."""
+    if status == 0:
+        return "does not answer"
+    return f"is down (status {status})" if status in (502, 503, 504) else None
+
+
+def _about_server(action: str | None, words: str, cause: Cause) -> Failure:
+    return Failure(f"Cannot {action}: the {words}" if action else f"The {words}", cause, brief=f"The {words}")

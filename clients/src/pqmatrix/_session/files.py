@@ -17,16 +17,13 @@ from nio.crypto.attachments import decrypt_attachment
 
 from .._nio.client import AsyncClient
 from .._types import Protection
+from .errors import Failure
 from .messages import Event, describe
 from .text import printable
 
 _FORBIDDEN_IN_NAMES = re.compile('[<>:"|?*\ufffd]')
 _WINDOWS_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)")
 _MXC = re.compile(r"mxc://[\w.:\[\]-]+/[\w-]+", re.ASCII)
-
-
-class FileError(Exception):
-    """A file could not be sent or saved. The message says why, in one line."""
 
 
 class Sent(NamedTuple):
@@ -38,7 +35,7 @@ class Sent(NamedTuple):
 async def send_file(
     client: AsyncClient, room_id: str, path: Path, *, ignore_unverified: bool
 ) -> Sent | nio.ErrorResponse:
-    """Returns the error of the upload or of the send. Raises what `room_send` does, and `FileError`."""
+    """Returns the error of the upload or of the send. Raises what `room_send` does, and `Failure`."""
     name = printable(path.name)
     with _reading(path):
         size = path.stat().st_size
@@ -72,7 +69,7 @@ async def save_file(client: AsyncClient, event: Event, folder: Path) -> Path:
     """Saves under the sender's name for the file, made safe, and numbered if that is taken."""
     message = describe(client, "", event)
     if not (message and (attachment := message.content.attachment)):
-        raise FileError(f"This is {(message and message.content.remark) or 'not a file'}")
+        raise Failure(f"This is {(message and message.content.remark) or 'not a file'}")
     name = _safe_name(attachment.name)
     data = await _download(client, name, attachment.url)
     if keys := attachment.encryption:
@@ -81,11 +78,11 @@ async def save_file(client: AsyncClient, event: Event, folder: Path) -> Path:
                 decrypt_attachment, data, keys["key"]["k"], keys["hashes"]["sha256"], keys["iv"]
             )
         except (nio.EncryptionError, AttributeError, KeyError, TypeError, ValueError) as error:
-            raise FileError(f"{name} is not the file that was sent: its hash or key does not match") from error
+            raise Failure(f"{name} is not the file that was sent: its hash or key does not match") from error
     try:
         return await asyncio.to_thread(_write_new, folder, Path(name), data)
     except OSError as error:
-        raise FileError(f"Cannot save {name} in {folder}: {error.strerror}") from error
+        raise Failure(f"Cannot save {name} in {folder}: {error.strerror}") from error
 
 
 @contextmanager
@@ -93,14 +90,14 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FileError(f"Cannot read {printable(str(path))}: {error.strerror}") from error
+        raise Failure(f"Cannot read {printable(str(path))}: {error.strerror}") from error
 
 
 async def _check_size(client: AsyncClient, name: str, size: int) -> None:
     config = await client.content_repository_config()
     limit = None if isinstance(config, nio.ErrorResponse) else config.upload_size
     if limit is not None and size > limit:
-        raise FileError(f"{name} is {size:,} bytes, and the server takes at most {limit:,}")
+        raise Failure(f"{name} is {size:,} bytes, and the server takes at most {limit:,}")
 
 
 async def _is_surely_plain(client: AsyncClient, room_id: str) -> bool:
@@ -116,18 +113,18 @@ async def _is_surely_plain(client: AsyncClient, room_id: str) -> bool:
 
 async def _download(client: AsyncClient, name: str, url: str) -> bytes:
     if not _MXC.fullmatch(url):
-        raise FileError(f"{name} has no valid address on a Matrix server")
+        raise Failure(f"{name} has no valid address on a Matrix server")
     try:
         response = await client.download(url)
     except ValueError as error:
-        raise FileError(f"{name} has no valid address on a Matrix server") from error
+        raise Failure(f"{name} has no valid address on a Matrix server") from error
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise FileError(f"Cannot download {name}: the server does not answer") from error
+        raise Failure(f"Cannot download {name}: the server does not answer") from error
     if isinstance(response, nio.ErrorResponse):
-        raise FileError(f"Cannot download {name}: {printable(response.message)}")
+        raise Failure(f"Cannot download {name}: {printable(response.message)}")
     # nio takes a proxy's error page for the file.
     if (status := response.transport_response.status) != 200 or not isinstance(response.body, bytes):
-        raise FileError(f"Cannot download {name}: the server answered with status {status}")
+        raise Failure(f"Cannot download {name}: the server answered with status {status}")
     return response.body
 
 

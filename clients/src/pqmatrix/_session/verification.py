@@ -13,14 +13,19 @@ import aiohttp
 import nio
 from nio.crypto import OlmDevice, Sas, SasState
 
+from .errors import Cause, Failure
+
 # How long the other person gets for each step.
 TIMEOUT = 300.0
 # Several events move a verification on, and some reach no callback, so its state is polled.
 _POLL_SECONDS = 0.05
 
 
-class VerificationError(Exception):
+class VerificationError(Failure):
     """The device was not verified. The message says why, and holds no text of the other side's."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Cause.REFUSED)
 
 
 class Verification:

@@ -3,13 +3,10 @@
 import sys
 
 from ..._chat import ChatError, run_chat
-from ..._chat.failures import LoginEnded, StoreFailed
 from ..._session.errors import Cause, Failure
 from ..backups import back_up_or_warn
 from ..connection import connected
 from ..invocation import Invocation
-
-_EXITS: dict[type, Cause] = {LoginEnded: Cause.LOGIN, StoreFailed: Cause.STORE}
 
 
 async def chat(call: Invocation) -> None:
@@ -19,5 +16,5 @@ async def chat(call: Invocation) -> None:
         try:
             await run_chat(client, downloads=call.config.downloads_folder, ignore_unverified=not call.verified_only)
         except ChatError as error:
-            raise Failure(str(error), _EXITS.get(type(error), Cause.FAILED)) from error
+            raise Failure(str(error), error.cause) from error
         await back_up_or_warn(client)
