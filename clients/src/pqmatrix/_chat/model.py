@@ -1,7 +1,6 @@
 """Keeps the account's rooms current. It knows nothing of the screen, and only says when something has changed."""
 
 import asyncio
-import random
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,14 +9,13 @@ import nio
 
 from .. import AsyncClient, RoomStatus
 from .._session.conversation import fetch_with_edits
-from .._session.errors import Failure, LoginEnded
+from .._session.errors import Failure
+from .._session.sync import SyncLoop
 from .departure import Departure, departure
 from .entries import Entry, entries
 from .failures import answer
 from .timeline import Gap, Timeline
 
-_POLL_MILLISECONDS = 30_000
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 _PAGE = 50
 
 
@@ -76,8 +74,6 @@ class Model:
         self._has_unchecked = asyncio.Event()
         # By default nio retries in silence for ever, and a person should be told.
         client.config = replace(client.config, max_timeouts=1)
-        # A sync from the saved token would leave out invitations that came before it.
-        client.loaded_sync_token = ""
 
     @property
     def has_synced(self) -> bool:
@@ -93,21 +89,7 @@ class Model:
         self._on_change()
 
     async def keep_syncing(self) -> None:
-        pause = _FIRST_PAUSE
-        while self.client.logged_in:
-            try:
-                self._apply(await answer(self.client.sync(self._timeout())))
-                self.trouble, pause = None, _FIRST_PAUSE
-                self._on_change()
-                for message in list(self.client.outgoing_to_device_messages):
-                    with suppress(Failure):
-                        await answer(self.client.to_device(message))
-            except Failure as failure:
-                self.trouble = str(failure)
-                self._on_change()
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, _LONGEST_PAUSE)
-        raise LoginEnded
+        await SyncLoop(self.client, self._apply).follow(self._note_sync)
 
     async def keep_checking(self) -> None:
         """Apart from the sync, since a large room's status takes many requests."""
@@ -179,13 +161,11 @@ class Model:
         self._has_unchecked.set()
         self._on_change()
 
-    def _timeout(self) -> int:
-        if not self.has_synced:
-            # This sync returns at once. Synapse would answer the same request from a cache that is minutes old.
-            return random.randrange(_POLL_MILLISECONDS, 2 * _POLL_MILLISECONDS)
-        return 1 if self.trouble else _POLL_MILLISECONDS
+    def _note_sync(self, failure: Failure | None) -> None:
+        self.trouble = failure.brief if failure else None
+        self._on_change()
 
-    def _apply(self, response: nio.SyncResponse) -> None:
+    async def _apply(self, response: nio.SyncResponse) -> None:
         client, news = self.client, response.rooms
         for room_id in news.leave.keys() - news.join.keys():
             # nio keeps them.

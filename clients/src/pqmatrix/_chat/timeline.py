@@ -1,13 +1,13 @@
 """One room's events in order, with a gap wherever some have not been fetched."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import nio
 
 from .. import AsyncClient
-from .._session.messages import KEY_IS_MISSING, Event, decrypted
+from .._session.late_keys import decrypt_again
+from .._session.messages import Event, decrypted
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +53,8 @@ class Timeline:
     def decrypt_again(self, client: AsyncClient, room_id: str) -> None:
         """Also covers fetched history, which the client does not bring back when its key comes."""
         self.originals = {event_id: decrypted(client, room_id, event) for event_id, event in self.originals.items()}
-        sessions = defaultdict(list)
-        for event in map(self.events.get, (item for item in reversed(self.order) if isinstance(item, str))):
-            if isinstance(event, nio.MegolmEvent):
-                sessions[event.sender, event.session_id].append(event)
-        for events in sessions.values():
-            # A key opens a session from some point on, so the newest event shows whether anything has changed.
-            for event in events:
-                reason = client.why_unreadable(event)
-                self.events[event.event_id] = decrypted(client, room_id, event)
-                if client.why_unreadable(self.events[event.event_id]) is reason and reason in KEY_IS_MISSING:
-                    break
+        ids = [item for item in self.order if isinstance(item, str)]
+        self.events.update(zip(ids, decrypt_again(client, [(room_id, self.events[item]) for item in ids]), strict=True))
 
     def _take(self, events: list[Any]) -> list[str]:
         """Returns the ids of those that are new."""

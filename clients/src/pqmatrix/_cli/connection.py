@@ -5,7 +5,6 @@ keeps a place of its own, so that one command cannot use up the messages of anot
 """
 
 import asyncio
-import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -14,13 +13,13 @@ import nio
 
 from .. import AsyncClient, Settings
 from .._session.errors import Redirected, ok, reaching
+from .._session.sync import catch_up
 from . import credentials
 from .credentials import Credentials
 from .invocation import Invocation
 from .profiles import Account, Profile
 
 _GREETING_SECONDS = 10
-_MAX_CATCH_UP_SYNCS = 100
 
 
 def _http_session() -> aiohttp.ClientSession:
@@ -99,19 +98,3 @@ async def greet(client: nio.AsyncClient) -> nio.WhoamiResponse | nio.WhoamiError
     async with asyncio.timeout(_GREETING_SECONDS):
         response: nio.WhoamiResponse | nio.WhoamiError = await client.whoami()
         return response
-
-
-async def first_sync(client: AsyncClient, since: str | None = None) -> nio.SyncResponse:
-    """With the whole state of every room."""
-    # Such a sync never waits. But Synapse answers a repeated request from a cache for two minutes.
-    timeout = random.randrange(60_000, 120_000)
-    response: nio.SyncResponse = ok(await client.sync(timeout, since=since, full_state=bool(since) or None), "sync")
-    return response
-
-
-async def catch_up(client: AsyncClient) -> None:
-    """The server hands out keys a batch at a time, and deletes a batch only at the next sync."""
-    await first_sync(client)
-    for _ in range(_MAX_CATCH_UP_SYNCS):
-        if not ok(await client.sync(), "sync").to_device_events:
-            return

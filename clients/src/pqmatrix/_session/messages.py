@@ -14,15 +14,6 @@ from .content import Content, Kind, read_content
 
 Event = nio.Event | nio.BadEvent | nio.UnknownBadEvent
 
-# An event that is unreadable for one of these reasons opens if its key turns up, from a peer or from the vault.
-KEY_IS_MISSING = (
-    Unreadable.NO_KEY,
-    Unreadable.WITHHELD,
-    Unreadable.BEFORE_KEY,
-    Unreadable.BEFORE_JOIN,
-    Unreadable.BEFORE_LOGIN,
-)
-
 _MEGOLM = "m.megolm.v1.aes-sha2"
 _EVENT_ID = re.compile(r"\$[!-~]{1,254}")
 # nio makes these from an event's type alone, so a bot acts on them even if they have a state key.

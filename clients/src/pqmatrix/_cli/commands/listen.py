@@ -1,34 +1,31 @@
 """`listen`."""
 
-import asyncio
 import json
 
 import nio
 
-from ... import AsyncClient, Unreadable
-from ..._session.errors import Cause, Failure, ok, reaching
-from ..._session.messages import KEY_IS_MISSING, Event, decrypted
-from ..connection import connected, first_sync
+from ... import AsyncClient
+from ..._session import limits
+from ..._session.errors import Failure
+from ..._session.late_keys import awaits_key
+from ..._session.messages import Event, decrypted
+from ..._session.sync import SyncLoop
+from ..connection import connected
 from ..invocation import Invocation
 from ..messages import Printer, going_back
 from ..names import room_name
 from ..output import note
 from ..place import Place
 
-_POLL_MILLISECONDS = 30_000
-_RETRY_SECONDS = 5
-_KEY_MAY_COME = (*KEY_IS_MISSING, Unreadable.WRONG_SENDER)
-
 
 async def listen(call: Invocation) -> None:
     async with connected(call) as client:
         listener = _Listener(call, client)
-        await listener.take(await first_sync(client, listener.place.since))
-        while await listener.poll(0):
-            pass
+        syncs = SyncLoop(client, listener.take, since=listener.place.since)
+        await syncs.catch_up()
         if not call.arguments.once:
             note("Listening; Ctrl-C stops")
-            await listener.follow()
+            await syncs.follow(listener.report)
 
 
 class _Listener:
@@ -37,50 +34,32 @@ class _Listener:
         self._client = client
         self._printer = Printer(call, client)
         self.place = Place.load(call.profile)
+        self._is_down = False
 
-    async def follow(self) -> None:
-        """Outlasts an outage, but not the end of the login."""
-        is_down = False
-        while True:
-            try:
-                with reaching(self._client.homeserver):
-                    await self.poll(0 if is_down else _POLL_MILLISECONDS)
-            except Failure as failure:
-                if failure.cause is Cause.LOGIN:
-                    raise
-                if not is_down:
-                    note(f"{failure} (trying again every {_RETRY_SECONDS} s)")
-                is_down = True
-                await asyncio.sleep(_RETRY_SECONDS)
-            else:
-                if is_down:
-                    note("The server is back")
-                is_down = False
-
-    async def poll(self, timeout: int) -> bool:
-        """Returns whether keys came, in which case more may be waiting."""
-        response = ok(await self._client.sync(timeout), "sync")
-        await self.take(response)
-        return bool(response.to_device_events)
+    def report(self, failure: Failure | None) -> None:
+        """Says when an outage begins and when it ends."""
+        if failure and not self._is_down:
+            note(f"{failure} (trying again at least every {limits.LONGEST_PAUSE_SECONDS} s)")
+        elif self._is_down and not failure:
+            note("The server is back")
+        self._is_down = failure is not None
 
     async def take(self, response: nio.SyncResponse) -> None:
         """The place moves only after printing, so a crash repeats messages and loses none."""
-        try:
-            arrived = [
-                (room_id, event)
-                for room_id, info in (*response.rooms.join.items(), *response.rooms.leave.items())
-                for event in await self._with_gap(room_id, info.timeline, is_joined=room_id in response.rooms.join)
-            ]
-        except BaseException:
-            self._client.next_batch = self.place.since or ""
-            raise
+        arrived = [
+            (room_id, event)
+            for room_id, info in (*response.rooms.join.items(), *response.rooms.leave.items())
+            for event in await self._with_gap(room_id, info.timeline, is_joined=room_id in response.rooms.join)
+        ]
         await self._show_late_events()
         for room_id in response.rooms.invite:
-            self._show_invite(self._client.invited_rooms[room_id])
+            # nio forgets an invitation if the same sync shows it accepted.
+            if room := self._client.invited_rooms.get(room_id):
+                self._show_invite(room)
         for room_id, event in arrived:
             event = decrypted(self._client, room_id, event)
             await self._printer.show(room_id, event)
-            if self._client.why_unreadable(event) in _KEY_MAY_COME:
+            if awaits_key(self._client, event):
                 self.place.waiting.append((room_id, json.dumps(event.source)))
         self.place.since = response.next_batch
         self.place.save(self._call.profile)

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from ... import AsyncClient, CrossSigningError, VaultError
 from ..._session.errors import Cause, Failure, ok, refusal
+from ..._session.sync import catch_up
 from .. import credentials
-from ..connection import bare_client, catch_up, greet, make_client, opened
+from ..connection import bare_client, greet, make_client, opened
 from ..credentials import Credentials
 from ..discovery import TIMEOUT, find_homeserver, json_of
 from ..invocation import Invocation

@@ -8,8 +8,9 @@ from ... import AsyncClient, VaultError
 from ..._nio.health import deliver_owed_keys
 from ..._session.errors import Cause, Failure, as_failures, is_outage, ok
 from ..._session.owed import name_readers
+from ..._session.sync import catch_up
 from .. import credentials
-from ..connection import bare_client, catch_up, greet, opened
+from ..connection import bare_client, greet, opened
 from ..invocation import Invocation
 from ..output import note
 

@@ -1,16 +1,15 @@
 """`verify`."""
 
-import asyncio
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import NoReturn
 
 from nio.crypto import OlmDevice
 
 from ... import AsyncClient
-from ..._session.errors import Cause, Failure, ok
+from ..._session.errors import Cause, Failure
+from ..._session.sync import SyncLoop
+from ..._session.tasks import first_to_end
 from ..._session.verification import Requests, Verification, VerificationError
-from ..connection import catch_up, connected
+from ..connection import connected
 from ..invocation import Invocation
 from ..output import note
 from ..prompts import confirm
@@ -23,14 +22,15 @@ async def verify(call: Invocation) -> None:
         raise Failure("Name the user first, as in `pqmatrix verify bob --fingerprint ...`", Cause.USAGE)
     async with connected(call) as client:
         requests = Requests(client, timeout=arguments.timeout)
-        await catch_up(client)
+        syncs = SyncLoop(client)
+        await syncs.catch_up()
         devices = await _candidates(client, arguments.user, arguments.device) if arguments.user else []
         if arguments.block:
             client.blacklist_device(device := _only(devices))
         elif arguments.fingerprint:
             device = _by_fingerprint(client, devices, " ".join(arguments.fingerprint))
         else:
-            device = await _while_syncing(client, _by_emoji(client, requests, devices, arguments.timeout))
+            device = await first_to_end(_by_emoji(client, requests, devices, arguments.timeout), syncs.follow(_give_up))
     trust = "blocked" if arguments.block else "verified"
     call.out.result(
         {"user_id": device.user_id, "device_id": device.id, "trust": trust},
@@ -96,19 +96,7 @@ async def _begin(client: AsyncClient, requests: Requests, devices: list[OlmDevic
     return verification
 
 
-async def _while_syncing(client: AsyncClient, work: Coroutine[None, None, OlmDevice]) -> OlmDevice:
-    """Ends with the work, or with a sync that fails."""
-
-    async def sync() -> NoReturn:
-        while True:
-            ok(await client.sync(30_000), "sync")
-            await client.send_to_device_messages()
-
-    tasks = [asyncio.create_task(work), asyncio.create_task(sync())]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return done.pop().result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+def _give_up(failure: Failure | None) -> None:
+    """Two people are waiting, so an outage ends the verification."""
+    if failure:
+        raise failure
