@@ -12,7 +12,8 @@ from .._session.content import Kind
 from .._session.errors import Failure
 from .._session.files import save_file
 from .._session.messages import describe
-from .._session.names import full_user_id
+from .._session.names import full_alias, full_user_id
+from .._session.rooms import UnfinishedRoom, create_room, set_policy
 from .._types import Mode
 from . import reports
 from .badges import LEGEND, label
@@ -109,17 +110,16 @@ class Commands:
         await self._person.ask("Help", Group(reports.table(LEGEND), "", reports.table([*_KEYS, *commands])))
 
     async def _create(self, mode: str, name: str) -> None:
-        created: nio.RoomCreateResponse = await answer(
-            self._client.room_create(name=name, initial_state=[nio.EnableEncryptionBuilder().as_dict()])
-        )
         try:
-            await answer(self._client.room_set_pq_policy(created.room_id, cast(Mode, mode or "required")))
-        except Failure as failure:
-            self._person.tell(f"The room is made, but needs its /policy: {failure}", is_failure=True)
-        self._person.go_to(created.room_id)
+            room_id = await answer(create_room(self._client, name, cast(Mode, mode or "required")))
+        except UnfinishedRoom as failure:
+            room_id = failure.room_id
+            self._person.tell(f"The room is made, but needs its /policy: {failure.brief}", is_failure=True)
+        self._person.go_to(room_id)
 
     async def _join(self, address: str) -> None:
-        entered: nio.JoinResponse = await answer(self._client.join(address))
+        target = full_alias(self._client, address) if address.startswith("#") else address
+        entered: nio.JoinResponse = await answer(self._client.join(target))
         self._person.go_to(entered.room_id)
 
     async def _accept(self) -> None:
@@ -150,7 +150,7 @@ class Commands:
         if mode != "preferred":
             question += " Devices that do not use pqmatrix will not be able to read new messages."
         if await self._person.ask("Set the policy", question, "Set it"):
-            await answer(self._client.room_set_pq_policy(room.id, mode))
+            await set_policy(self._client, room.id, mode)
             self._person.tell(f"The policy is {(await self._model.check(room)).mode}")
 
     async def _rekey(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import nio
 
 from .._session.errors import Cause, Failure, ok
-from .._session.names import full_user_id, with_server
+from .._session.names import full_alias, full_user_id
 
 
 def user_id(client: nio.AsyncClient, name: str) -> str:
@@ -14,10 +14,6 @@ def user_id(client: nio.AsyncClient, name: str) -> str:
     if not re.fullmatch(r"@[^\s:@]+:[^\s@]+", full):
         raise Failure(f"{name!r} is not a user, such as @bob:example.org or bob", Cause.USAGE)
     return full
-
-
-def alias(client: nio.AsyncClient, name: str) -> str:
-    return with_server(client, "#" + name.removeprefix("#"))
 
 
 def room_name(room: nio.MatrixRoom) -> str:
@@ -36,7 +32,7 @@ async def find_room(client: nio.AsyncClient, name: str, *, or_invite: bool = Fal
     """An id or an alias is never matched against names, which any room's admin can choose."""
     rooms: dict[str, nio.MatrixRoom] = {**(client.invited_rooms if or_invite else {}), **client.rooms}
     if name.startswith("#"):
-        name = ok(await client.room_resolve_alias(alias(client, name)), f"look up {name}").room_id
+        name = ok(await client.room_resolve_alias(full_alias(client, name)), f"look up {name}").room_id
     if room := rooms.get(name) if name.startswith("!") else by_name(rooms, name):
         return room
     if name in client.invited_rooms or by_name(client.invited_rooms, name):

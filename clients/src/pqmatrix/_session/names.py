@@ -4,8 +4,12 @@ import nio
 
 
 def full_user_id(client: nio.AsyncClient, name: str) -> str:
-    return with_server(client, "@" + name.removeprefix("@"))
+    return _with_server(client, "@" + name.removeprefix("@"))
 
 
-def with_server(client: nio.AsyncClient, name: str) -> str:
+def full_alias(client: nio.AsyncClient, name: str) -> str:
+    return _with_server(client, "#" + name.removeprefix("#"))
+
+
+def _with_server(client: nio.AsyncClient, name: str) -> str:
     return name if ":" in name else f"{name.lower()}:{client.user_id.partition(':')[2]}"

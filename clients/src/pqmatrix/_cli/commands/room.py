@@ -4,6 +4,8 @@ import nio
 
 from ... import AsyncClient
 from ..._session.errors import Cause, Failure, ok
+from ..._session.names import full_alias
+from ..._session.rooms import create_room, set_policy
 from .. import names
 from ..connection import connected, synced
 from ..invocation import Invocation
@@ -41,30 +43,14 @@ async def create(call: Invocation) -> None:
     arguments = call.arguments
     async with connected(call) as client:
         users = [names.user_id(client, user) for user in arguments.invite]
-        alias = arguments.alias and names.alias(client, arguments.alias)[1:].partition(":")[0]
-        response = await client.room_create(
-            name=arguments.name,
-            alias=alias,
-            preset=nio.RoomPreset.private_chat,
-            initial_state=[nio.EnableEncryptionBuilder().as_dict()],
-        )
-        room_id = ok(response, "create the room").room_id
-        # Nobody is let in before the policy stands.
-        response = await client.room_set_pq_policy(room_id, arguments.mode, min_kem=arguments.min_kem)
-        ok(response, f"set the policy of the new room {room_id}")
-        await _publish_for(client, arguments.mode)
+        alias = arguments.alias and full_alias(client, arguments.alias)[1:].partition(":")[0]
+        room_id = await create_room(client, arguments.name, arguments.mode, min_kem=arguments.min_kem, alias=alias)
         await _invite(client, room_id, users, f"the new room {room_id}")
     call.out.result(
         {"room_id": room_id, "name": arguments.name, "mode": arguments.mode, "invited": users},
         f"Created {arguments.name!r} ({room_id}) with the policy {arguments.mode}.",
         *(f"Invited {user}." for user in users),
     )
-
-
-async def _publish_for(client: AsyncClient, mode: str) -> None:
-    """Others would otherwise have no signed prekeys of ours until the next command."""
-    if mode == "authenticated":
-        ok(await client.keys_upload(), "publish this device's keys")
 
 
 async def invite(call: Invocation) -> None:
@@ -84,7 +70,7 @@ async def join(call: Invocation) -> None:
     name = call.arguments.room
     async with synced(call) as client:
         if name.startswith("#"):
-            target = names.alias(client, name)
+            target = full_alias(client, name)
         else:
             target = name if name.startswith("!") else (await find_room(client, name, or_invite=True)).room_id
         room_id = ok(await client.join(target), f"join {name}").room_id
@@ -107,8 +93,7 @@ async def policy(call: Invocation) -> None:
     async with synced(call) as client:
         room = await find_room(client, call.arguments.room)
         if mode:
-            ok(await client.room_set_pq_policy(room.room_id, mode, min_kem=min_kem), "set the policy")
-            await _publish_for(client, mode)
+            await set_policy(client, room.room_id, mode, min_kem=min_kem)
         data, lines = await describe(client, room)
     call.out.result(data, *lines)
 
