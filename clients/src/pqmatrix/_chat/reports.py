@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .. import Obstacle, Protection, RoomStatus
+from .._session.labels import local_time, trust_of
 from .badges import badge, identifier, label, room_badge
 from .model import Room
 
@@ -69,7 +70,7 @@ def room_details(room: Room, status: RoomStatus) -> Table:
     rows = [
         ("Protection", _MEANINGS[status.protection]),
         ("Policy", status.mode or "none; /policy turns encryption on"),
-        ("Last rekey", f"{status.last_rekey.astimezone():%Y-%m-%d %H:%M}" if status.last_rekey else "none"),
+        ("Last rekey", local_time(status.last_rekey) if status.last_rekey else "none"),
     ]
     rows += [
         ("Obstacle", f"{identifier(blocker.user_id)} {identifier(blocker.device_id)}: {blocker.obstacle.value}")
@@ -83,9 +84,7 @@ def room_details(room: Room, status: RoomStatus) -> Table:
 
 
 def device_list(devices: list[OlmDevice]) -> Table:
-    return table(
-        ("verified" if d.verified else "blocked" if d.blacklisted else "unverified", device_name(d)) for d in devices
-    )
+    return table((trust_of(device), device_name(device)) for device in devices)
 
 
 def fingerprint(digits: str) -> Text:

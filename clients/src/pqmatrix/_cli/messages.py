@@ -7,7 +7,7 @@ from .._session.content import Kind
 from .._session.conversation import Conversation, Link, fetch_with_edits
 from .._session.errors import Failure, ok
 from .._session.files import save_file
-from .._session.labels import label_with_trust
+from .._session.labels import label_with_trust, local_time
 from .._session.messages import Event, Message, describe
 from .._session.text import printable
 from .invocation import Invocation
@@ -95,7 +95,7 @@ class Printer:
 
     def _as_lines(self, message: Message, name: str) -> list[str]:
         content = message.content
-        time = f"{message.time.astimezone():%Y-%m-%d %H:%M} " if message.time else ""
+        time = f"{local_time(message.time)} " if message.time else ""
         heading = f"{time}{message.sender} in {name!r}"
         if content.kind is Kind.UNREADABLE:
             return [f"[unreadable: {content.remark}] {heading}"]

@@ -1,6 +1,9 @@
-"""The words for a protection, and the order of protections."""
+"""The words for a protection, a device's trust and a time, and the order of protections."""
 
 from collections.abc import Iterable
+from datetime import datetime
+
+from nio.crypto import OlmDevice
 
 from .._types import Protection
 
@@ -20,3 +23,11 @@ def label_with_trust(protection: Protection, verified: bool) -> str:
     if protection is Protection.NONE:
         return LABELS[protection]
     return f"{LABELS[protection]}, {'verified' if verified else 'unverified'}"
+
+
+def trust_of(device: OlmDevice) -> str:
+    return "verified" if device.verified else "blocked" if device.blacklisted else "unverified"
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"

@@ -5,6 +5,7 @@ from nio.crypto import OlmDevice
 from ... import AsyncClient
 from ..._nio.health import query_devices
 from ..._session.errors import Cause, Failure, ok
+from ..._session.labels import trust_of
 from .. import names
 from ..connection import opened, synced
 from ..invocation import Invocation
@@ -50,7 +51,7 @@ def _describe(client: AsyncClient, device: OlmDevice) -> dict[str, str]:
     except ValueError:
         keys = "classical"
     return {
-        "trust": "verified" if device.verified else "blocked" if device.blacklisted else "unverified",
+        "trust": trust_of(device),
         "keys": keys,
         "user_id": device.user_id,
         "device_id": device.id,

@@ -4,7 +4,7 @@ import nio
 
 from ... import AsyncClient, Blocker, Obstacle, RoomStatus
 from ..._session.errors import ok
-from ..._session.labels import LABELS
+from ..._session.labels import LABELS, local_time
 from ..connection import synced
 from ..invocation import Invocation
 from ..names import find_room, room_name
@@ -40,7 +40,7 @@ async def describe(client: AsyncClient, room: nio.MatrixRoom) -> tuple[dict[str,
             for blocker in found.blockers
         ],
     }
-    last_rekey = f"{found.last_rekey.astimezone():%Y-%m-%d %H:%M}" if found.last_rekey else "none yet"
+    last_rekey = local_time(found.last_rekey) if found.last_rekey else "none yet"
     return data, [
         f"[{LABELS[found.protection]}] {room_name(room)!r} ({room.room_id})",
         f"  policy: {found.mode}; last rekey: {last_rekey}"
