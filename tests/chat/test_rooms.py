@@ -4,7 +4,8 @@ import nio
 from textual.widgets import Button
 
 from chat.seat import chatting
-from pqmatrix._session.files import save_file, send_file
+from pqmatrix._session.downloads import save_file
+from pqmatrix._session.uploads import send_file
 from support.world import PQ, encryption, ok
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._cli.output import Output
-from pqmatrix._session.files import _safe_name
+from pqmatrix._session.file_names import safe_name
 from pqmatrix._session.text import printable
 from support.world import ok
 
@@ -138,7 +138,7 @@ def test_printable():
     ],
 )
 def test_file_names_are_made_safe(given, safe):
-    assert _safe_name(given) == safe
+    assert safe_name(given) == safe
 
 
 async def test_suggested_commands_name_the_profile(person, nobody, monkeypatch):

@@ -9,8 +9,8 @@ import nio
 from rich.console import Group
 
 from .._session.content import Kind
+from .._session.downloads import save_file
 from .._session.errors import Failure
-from .._session.files import save_file
 from .._session.messages import describe
 from .._session.names import full_alias, full_user_id
 from .._session.rooms import UnfinishedRoom, create_room, set_policy

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from .. import AsyncClient
 from .._session.content import Kind
 from .._session.conversation import Conversation, Link, fetch_with_edits
+from .._session.downloads import save_file
 from .._session.errors import Failure, ok
-from .._session.files import save_file
 from .._session.labels import label_with_trust, local_time
 from .._session.messages import Event, Message, describe
 from .._session.text import printable

@@ -8,9 +8,9 @@ import nio
 
 from ... import AsyncClient, Blocker, Obstacle, Protection, RoomStatus
 from ..._session.errors import Cause, Failure, as_failures, ok
-from ..._session.files import Sent, send_file
 from ..._session.labels import LABELS, lowest
 from ..._session.owed import name_readers, owed
+from ..._session.uploads import Sent, send_file
 from ..backups import back_up_or_warn
 from ..connection import synced
 from ..invocation import Invocation
