@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
-from pqmatrix._cli.errors import Exit, Failure
 from yarl import URL
 
 from pqmatrix._cli.discovery import find_homeserver
 from pqmatrix._cli.server_checks import check_tls
+from pqmatrix._session.errors import Cause, Failure
 from pqmatrix_loadtest.processes import Process, free_port
 from support.deployments import is_listening
 from support.services import require
@@ -73,12 +73,12 @@ async def test_discovery(sqlite_server):
         name = f"127.0.0.1:{site.port}"
         assert await find_homeserver(name) == sqlite_server.url
         for base_url, cause, code in [
-            ("http://matrix.invalid", "not https", Exit.REFUSED),
-            ("ftp://127.0.0.1", "not a server's address", Exit.USAGE),
-            (None, "not a Matrix homeserver", Exit.UNREACHABLE),
+            ("http://matrix.invalid", "not https", Cause.REFUSED),
+            ("ftp://127.0.0.1", "not a server's address", Cause.USAGE),
+            (None, "not a Matrix homeserver", Cause.UNREACHABLE),
         ]:
             document["m.homeserver"]["base_url"] = base_url
             with pytest.raises(Failure, match=cause) as failure:
                 await find_homeserver(name)
-            assert failure.value.code == code
+            assert failure.value.cause == code
     assert await find_homeserver(f"127.0.0.1:{sqlite_server.port}") == sqlite_server.url

@@ -1,4 +1,4 @@
-"""Cause codes, and the one line that goes with each failure."""
+"""Turns the several ways in which nio and the client fail into one `Failure`, with a cause and one line."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
