@@ -4,7 +4,8 @@ import nio
 from textual.widgets import Button
 
 from chat.seat import chatting
-from pqmatrix._session.downloads import save_file
+from pqmatrix._session.downloads import Downloads
+from pqmatrix._session.messages import describe
 from pqmatrix._session.uploads import send_file
 from support.world import PQ, encryption, ok
 
@@ -39,7 +40,7 @@ async def test_from_an_empty_account_to_a_conversation_and_out_again(world, tmp_
         (path := tmp_path / "my plan.txt").write_text("dig")
         await seat.enter(f"/send '{path}'")
         await seat.until(lambda: files, bob)
-        assert (await save_file(bob, files[0], tmp_path / "bob")).read_text() == "dig"
+        assert (await Downloads(bob, tmp_path / "bob").save(describe(bob, room, files[0]))).read_text() == "dig"
         path.write_text("dig deeper")
         ok(await send_file(bob, room, path, ignore_unverified=True))
         await seat.see("/save 2")

@@ -19,6 +19,7 @@ from keyring.backends import null
 
 from pqmatrix._cli import connection, discovery, main, server_checks
 from pqmatrix._cli.commands import login
+from pqmatrix._session import limits
 
 
 class Result(NamedTuple):
@@ -84,6 +85,7 @@ def home(tmp_path, monkeypatch):
     keyring.set_keyring(null.Keyring())
     # People should not wait this long, but a busy test machine may.
     monkeypatch.setattr(connection, "_GREETING_SECONDS", 120)
+    monkeypatch.setattr(limits, "FILE_PATIENCE_SECONDS", 120)
     for module in (discovery, server_checks, login):
         monkeypatch.setattr(module, "TIMEOUT", aiohttp.ClientTimeout(total=120))
     folder.mkdir()

@@ -9,7 +9,7 @@ import nio
 from rich.console import Group
 
 from .._session.content import Kind
-from .._session.downloads import save_file
+from .._session.downloads import Downloads
 from .._session.errors import Failure
 from .._session.messages import describe
 from .._session.names import full_alias, full_user_id
@@ -47,7 +47,8 @@ class Commands:
         self._client = model.client
         self._person = person
         self._sender = sender
-        self._downloads = downloads
+        self._downloads = Downloads(model.client, downloads)
+        self._uploads = 0
         device = rf"{_USER}(?:\s+(\S+))?"
         commands = (
             Command(
@@ -75,6 +76,10 @@ class Commands:
             Command("/quit", "Close the chat", person.action_quit),
         )
         self._by_name = {command.usage.split()[0]: command for command in commands}
+
+    @property
+    def is_moving_files(self) -> bool:
+        return bool(self._uploads or self._downloads.queued)
 
     def hint(self, typed: str) -> str:
         """For a command that is being typed."""
@@ -166,7 +171,11 @@ class Commands:
         except RuntimeError:
             raise Failure(f"There is no such home folder: {typed}") from None
         self._person.tell(f"Sending {path.name}…")
-        await self._sender.send_file(room, path)
+        self._uploads += 1
+        try:
+            await self._sender.send_file(room, path)
+        finally:
+            self._uploads -= 1
 
     async def _save(self, number: str) -> None:
         room = self._joined_room()
@@ -174,8 +183,17 @@ class Commands:
         wanted = room.files[int(number) - 1 : int(number)] if number else timeline.order
         present = timeline.events.keys() - timeline.deleted
         events = (timeline.events[item] for item in wanted if isinstance(item, str) and item in present)
-        described = ((event, describe(self._client, room.id, event)) for event in events)
-        if not (files := [event for event, message in described if message and message.content.kind is Kind.FILE]):
+        described = (describe(self._client, room.id, event) for event in events)
+        if not (files := [message for message in described if message and message.content.kind is Kind.FILE]):
             raise Failure("There is no such file in this room's history")
         self._person.tell("Fetching the file…")
-        self._person.tell(f"Saved {await save_file(self._client, files[-1], self._downloads)}")
+        # The outcome also stays with the message, since the next notice replaces this one.
+        event_id = files[-1].event_id or ""
+        self._model.note_saving(room, event_id, "being fetched")
+        try:
+            path = await self._downloads.save(files[-1])
+        except Failure as failure:
+            self._model.note_saving(room, event_id, f"not saved. {failure}")
+            raise
+        self._model.note_saving(room, event_id, f"saved as {path.name}")
+        self._person.tell(f"Saved {path}")

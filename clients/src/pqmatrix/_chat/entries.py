@@ -38,8 +38,13 @@ class Note:
 Entry = Message | Note | Gap
 
 
-def entries(client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, files: list[str]) -> list[Entry]:
-    """`files` lists the room's files by event id, and gains those that are new, so that each keeps its number."""
+def entries(
+    client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, files: list[str], saves: dict[str, str]
+) -> list[Entry]:
+    """`files` lists the room's files by event id, and gains those that are new, so that each keeps its number.
+
+    `saves` has words on how the saving of a file stands, by event id.
+    """
     conversation = Conversation()
     for event_id, event in timeline.originals.items():
         if message := _describe(client, room, timeline, timeline.events.get(event_id, event)):
@@ -62,7 +67,7 @@ def entries(client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, files
             what = "reaction" if message.event_type == "m.reaction" else "message"
             found[item] = Note(item, f"A {what} of {message.sender} was deleted")
         elif message.content.kind is not Kind.DELETION and not _edits_what_was_deleted(conversation, message):
-            found[item] = _entry(item, message, room, conversation, files)
+            found[item] = _entry(item, message, room, conversation, files, saves.get(item))
         conversation.add(message)
     return list(_with_dates(list(found.values())))
 
@@ -79,13 +84,18 @@ def _edits_what_was_deleted(conversation: Conversation, edit: messages.Message) 
 
 
 def _entry(
-    event_id: str, message: messages.Message, room: nio.MatrixRoom, conversation: Conversation, files: list[str]
+    event_id: str,
+    message: messages.Message,
+    room: nio.MatrixRoom,
+    conversation: Conversation,
+    files: list[str],
+    saving: str | None,
 ) -> Message:
     user, remark = room.users.get(message.sender), message.content.remark
     if message.content.attachment:
         if event_id not in files:
             files.append(event_id)
-        remark = f"a file: /save {files.index(event_id) + 1}"
+        remark = f"a file: /save {files.index(event_id) + 1}" + (f"; {saving}" if saving else "")
     return Message(
         event_id,
         message.sender,

@@ -26,6 +26,8 @@ class Room:
     # None until it is known.
     status: RoomStatus | None = None
     files: list[str] = field(default_factory=list)
+    # For each file's event id, how its latest `/save` stands.
+    saves: dict[str, str] = field(default_factory=dict)
     read_up_to: str | None = None
     draft: str = ""
     # Set once the account is out of the room. It stays listed, with its history and draft, until it is dismissed.
@@ -80,7 +82,7 @@ class Model:
         return self._token is not None
 
     def entries(self, room: Room) -> list[Entry]:
-        return entries(self.client, room.state, room.timeline, room.files)
+        return entries(self.client, room.state, room.timeline, room.files, room.saves)
 
     def open(self, room: Room | None) -> None:
         self.current = room
@@ -151,6 +153,10 @@ class Model:
         if room.is_joined and (newest := room.read_up_to):
             with suppress(Failure):
                 await answer(self.client.room_read_markers(room.id, newest, private_read_event=newest))
+
+    def note_saving(self, room: Room, event_id: str, words: str) -> None:
+        room.saves[event_id] = words
+        self._on_change()
 
     def trust_changed(self) -> None:
         """An event's `verified` is settled when it is decrypted, so all are fetched anew."""

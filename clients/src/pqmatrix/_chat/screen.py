@@ -189,7 +189,10 @@ class ChatScreen(Screen[None]):
             self._is_fetching = False
 
     async def _quit(self) -> None:
-        if not self.unsent or await self.ask("Quit", "Some text has not been sent, and would be lost.", "Quit"):
+        losses = ["Some text has not been sent, and would be lost."] if self.unsent else []
+        if self._commands.is_moving_files:
+            losses.append("A file is still being sent or saved, and would be given up.")
+        if not losses or await self.ask("Quit", " ".join(losses), "Quit"):
             self.app.exit()
 
     def _start(self, work: Coroutine[object, object, object]) -> None:

@@ -12,6 +12,8 @@ from urllib.parse import quote
 import filelock
 import msgspec
 
+from .._session import limits
+from .._session.bounded import OverLimit, check_nesting, read_at_most
 from .._session.errors import Cause, Failure
 from .folders import profiles_folder
 
@@ -71,13 +73,20 @@ class Profile:
         with held:
             yield
 
-    def read(self, name: str, shape: type[T]) -> T | None:
+    def read(self, name: str, shape: type[T], limit: int = limits.PROFILE_FILE_BYTES) -> T | None:
+        """None if there is no such file."""
+        path = self.folder / name
         try:
-            return msgspec.json.decode((self.folder / name).read_bytes(), type=shape)
+            with path.open("rb") as file:
+                text = read_at_most(file, limit).decode()
+            check_nesting(text)
+            return msgspec.json.decode(text, type=shape)
         except FileNotFoundError:
             return None
+        except OverLimit as error:
+            raise Failure(f"{path} is damaged: it {error}", Cause.STORE) from error
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise Failure(f"{self.folder / name} is damaged: {error}", Cause.STORE) from error
+            raise Failure(f"{path} is damaged: {error}", Cause.STORE) from error
 
     def write(self, name: str, value: object) -> None:
         """All or nothing, and readable by the owner alone."""

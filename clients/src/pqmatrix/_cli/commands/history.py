@@ -1,21 +1,26 @@
 """`history`."""
 
+from ..._session.history import going_back
 from ..._session.messages import decrypted, describe
 from ..connection import synced
 from ..invocation import Invocation
-from ..messages import Printer, going_back
 from ..names import find_room
+from ..printer import Printer
+
+# The files of this many messages are fetched side by side.
+_BATCH = 100
 
 
 async def history(call: Invocation) -> None:
     async with synced(call) as client:
         room_id = (await find_room(client, call.arguments.room)).room_id
         found = []
-        async for event in going_back(client, room_id, client.next_batch):
+        async for event in going_back(client, room_id, client.next_batch, wanted=call.arguments.count):
             if describe(client, room_id, event := decrypted(client, room_id, event)):
-                found.append(event)
+                found.append((room_id, event))
             if len(found) == call.arguments.count:
                 break
-        printer = Printer(call, client)
-        for event in reversed(found):
-            await printer.show(room_id, event)
+        found.reverse()
+        async with Printer(call, client) as printer:
+            for start in range(0, len(found), _BATCH):
+                await printer.show(found[start : start + _BATCH])
