@@ -45,7 +45,7 @@ async def test_doctor_tells_faults_apart(world, person):
     assert (await findings(alice, code=1))["prekeys"] == "problem"
 
 
-def test_hybrid_tls(tmp_path):
+async def test_hybrid_tls(tmp_path):
     openssl = shutil.which("openssl", path=Path(__file__).parents[2] / ".tools/conda/bin")
     require(openssl, "openssl from conda-forge")
     request = "req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout key.pem -out server.pem"
@@ -56,9 +56,9 @@ def test_hybrid_tls(tmp_path):
         with ExitStack() as stack:
             stack.callback((server := Process("OpenSSL", command, tmp_path / "log", cwd=tmp_path)).stop)
             server.wait_until(lambda url=url: is_listening(url.port))
-            assert check_tls(url, openssl)[0].level == level
+            assert (await check_tls(url, openssl))[0].level == level
     for program in (openssl, str(tmp_path / "missing")):
-        assert check_tls(url, program)[0].detail.startswith("this machine cannot tell")
+        assert (await check_tls(url, program))[0].detail.startswith("this machine cannot tell")
 
 
 async def test_discovery(sqlite_server):

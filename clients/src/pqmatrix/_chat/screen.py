@@ -15,6 +15,8 @@ from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
 from .. import AsyncClient, Protection, StoreError
+from .._session import limits
+from .._session.bounded import too_large
 from .._session.errors import Cause, Failure
 from .._session.text import printable
 from . import reports
@@ -142,6 +144,9 @@ class ChatScreen(Screen[None]):
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self._set_line("notice", "")
         self._start(self._submit(event.text, event.room))
+
+    def on_composer_overfilled(self) -> None:
+        self.tell(f"The paste {too_large(limits.TYPED_BYTES)}; /send sends a file", is_failure=True)
 
     def on_history_moved(self) -> None:
         if (room := self._shown) is None:

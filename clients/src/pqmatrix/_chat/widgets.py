@@ -8,6 +8,7 @@ from textual.message import Message
 from textual.widgets import OptionList, TextArea
 from textual.widgets.option_list import Option
 
+from .._session import limits
 from .badges import label
 from .model import Room
 from .reports import mark_of
@@ -42,6 +43,9 @@ class Composer(TextArea):
         text: str
         room: Room | None
 
+    class Overfilled(Message):
+        """A paste was refused for its size."""
+
     # The room that the text in the box is for. Enter binds the two, since another room may be open a moment later.
     room: Room | None = None
 
@@ -58,6 +62,11 @@ class Composer(TextArea):
         else:
             return
         event.prevent_default().stop()
+
+    def on_paste(self, event: events.Paste) -> None:
+        if len(event.text.encode(errors="replace")) > limits.TYPED_BYTES:
+            event.prevent_default().stop()
+            self.post_message(self.Overfilled())
 
     def put(self, text: str) -> None:
         self.text = text

@@ -1,6 +1,7 @@
 """config.toml. `schemas/cli/config.json` describes the same shape."""
 
 import dataclasses
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,23 @@ from typing import Any
 import msgspec
 import platformdirs
 
+from .._session import limits
+from .._session.bounded import OverLimit, too_deep
 from .._session.errors import Cause, Failure
 from .._types import MODES, SUITES, Settings
 from .folders import config_file
-from .prompts import decode
+from .prompts import read_file
 
+_STRING_OR_COMMENT = re.compile(
+    r"""
+      "{3} (?: [^"\\] | \\. | "(?!"") )*+ "{0,5}
+    | '{3} (?: [^'] | '(?!'') )*+ '{0,5}
+    | " (?: [^"\\\n] | \\. )*+ "?
+    | ' [^'\n]*+ '?
+    | \# [^\n]*
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _SPELLINGS = {choice.lower(): choice for choice in (*SUITES, *MODES)}
 
 
@@ -28,7 +41,10 @@ class Config:
     def downloads_folder(self) -> Path:
         if not self.downloads:
             return platformdirs.user_downloads_path()
-        return config_file().parent / Path(self.downloads).expanduser()
+        try:
+            return config_file().parent / Path(self.downloads).expanduser()
+        except RuntimeError:
+            raise Failure(f"{config_file()}: downloads names an unknown home folder", Cause.USAGE) from None
 
 
 # `Settings` checks its own choices, and names them all when it refuses one.
@@ -40,7 +56,8 @@ _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", st
 def load_config() -> Config:
     path = config_file()
     try:
-        values = _read(tomllib.loads(decode(path.read_bytes(), str(path))))
+        _check_nesting(text := read_file(path, limits.CONFIG_BYTES))
+        values = _read(tomllib.loads(text))
         settings = Settings(**{name: values.pop(name) for name in _SETTINGS if name in values})
     except FileNotFoundError:
         return Config()
@@ -50,9 +67,18 @@ def load_config() -> Config:
         raise Failure(
             f'{path}: {error}; write lines like min_mode = "required" or keyring = false', Cause.USAGE
         ) from error
+    except OverLimit as error:
+        raise Failure(f"{path} {error}", Cause.USAGE) from error
     except ValueError as error:
-        raise Failure(f"{path}: {error}", Cause.USAGE) from error
+        raise Failure(f"{path}: {error!s:.300}", Cause.USAGE) from error
     return Config(settings, **values)
+
+
+def _check_nesting(text: str) -> None:
+    """Counts each dot and opening bracket outside strings and comments as a level. A valid config has hardly any."""
+    structure = _STRING_OR_COMMENT.sub("", text)
+    if sum(map(structure.count, ".[{")) > limits.NESTING:
+        raise too_deep()
 
 
 def _read(document: dict[str, Any]) -> dict[str, Any]:
@@ -60,7 +86,7 @@ def _read(document: dict[str, Any]) -> dict[str, Any]:
     for key, value in document.items():
         name = key.lower().replace("-", "_")
         if name not in TYPES:
-            raise ValueError(f"{key!r} is not a setting; there are {', '.join(TYPES)}, and no sections")
+            raise ValueError(f"{key!r:.100} is not a setting; there are {', '.join(TYPES)}, and no sections")
         if name in values:
             raise ValueError(f"{name} is set twice")
         values[name] = _convert(name, value)

@@ -1,11 +1,12 @@
 """Finds a homeserver's address, without ever leaving https unasked."""
 
 import ipaddress
-from typing import Any
 
 import aiohttp
 from yarl import URL
 
+from .._session import limits
+from .._session.bounded import json_of
 from .._session.errors import Cause, Failure, reaching, unreachable
 from .output import note
 
@@ -40,15 +41,6 @@ async def find_homeserver(server: str) -> str:
         return address
 
 
-async def json_of(response: aiohttp.ClientResponse) -> dict[str, Any]:
-    """Empty unless the body is a JSON object."""
-    try:
-        body = await response.json(content_type=None)
-    except ValueError:
-        return {}
-    return body if isinstance(body, dict) else {}
-
-
 async def _discover(http: aiohttp.ClientSession, site: URL) -> URL:
     may_be_http = site.scheme == "https" and is_loopback(site)
     try:
@@ -76,8 +68,9 @@ async def _discover(http: aiohttp.ClientSession, site: URL) -> URL:
 def _parse(text: str) -> URL:
     try:
         url = URL(text.strip())
-        if url.scheme in ("http", "https") and url.host and not (url.user or url.query or url.fragment):
+        is_bare = len(text) <= limits.URL_CHARACTERS and not (url.user or url.query or url.fragment)
+        if url.scheme in ("http", "https") and url.host and is_bare:
             return url
     except ValueError:
         pass
-    raise Failure(f"{text!r} is not a server's address, such as https://matrix.example.org", Cause.USAGE)
+    raise Failure(f"{text!r:.200} is not a server's address, such as https://matrix.example.org", Cause.USAGE)

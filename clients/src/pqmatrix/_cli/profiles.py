@@ -78,7 +78,7 @@ class Profile:
         path = self.folder / name
         try:
             with path.open("rb") as file:
-                text = read_at_most(file, limit).decode()
+                text = read_at_most(file.read, limit).decode()
             check_nesting(text)
             return msgspec.json.decode(text, type=shape)
         except FileNotFoundError:

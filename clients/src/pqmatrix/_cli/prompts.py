@@ -5,17 +5,19 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .._session import limits
+from .._session.bounded import OverLimit, read_at_most, too_large
 from .._session.errors import Cause, Failure
 
 
 def read_secret(name: str, variable: str, file: Path | None, *, is_new: bool = False) -> str:
     """From the file, else the environment variable, else a prompt or the next line of standard input."""
     if file:
-        secret = decode(file.read_bytes(), str(file)).rstrip("\r\n")
+        secret = read_file(file, limits.SECRET_BYTES).rstrip("\r\n")
     elif os.environ.get(variable):
         secret = os.environ[variable]
     elif sys.stdin.isatty():
@@ -26,6 +28,8 @@ def read_secret(name: str, variable: str, file: Path | None, *, is_new: bool = F
         secret = _next_line()
     if not secret:
         raise Failure(f"No {name} was given: type it, pipe it in, name a file or set {variable}", Cause.USAGE)
+    if len(secret.encode(errors="replace")) > limits.SECRET_BYTES:
+        raise Failure(f"The {name} {too_large(limits.SECRET_BYTES)}", Cause.USAGE)
     return secret
 
 
@@ -36,11 +40,22 @@ def confirm(question: str) -> bool:
 
 
 def read_input() -> str:
-    with _interruptible():
-        return decode(sys.stdin.buffer.read(), "Standard input")
+    """All of standard input."""
+    return _read_text(sys.stdin.buffer.read, limits.TYPED_BYTES, "Standard input")
 
 
-def decode(data: bytes, source: str) -> str:
+def read_file(path: Path, limit: int) -> str:
+    """A text file that the user wrote. It may be a pipe, so its size on disk says nothing."""
+    with _interruptible(), path.open("rb") as file:
+        return _read_text(file.read, limit, str(path))
+
+
+def _read_text(read: Callable[[int], bytes], limit: int, source: str) -> str:
+    try:
+        with _interruptible():
+            data = read_at_most(read, limit)
+    except OverLimit as error:
+        raise Failure(f"{source} {error}", Cause.USAGE) from error
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -54,8 +69,7 @@ def decode(data: bytes, source: str) -> str:
 def _next_line() -> str:
     """Unbuffered, since the lines after it may be for a script's next command."""
     stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
-    with _interruptible():
-        return decode(stream.readline(), "Standard input").rstrip("\r\n")
+    return _read_text(stream.readline, limits.SECRET_BYTES, "The line on standard input").rstrip("\r\n")
 
 
 def _prompt(text: str) -> str:

@@ -1,6 +1,5 @@
 """The checks of `doctor` that need no login."""
 
-import asyncio
 import io
 import ssl
 
@@ -8,9 +7,10 @@ import aiohttp
 from yarl import URL
 
 from .._nio.health import MODULE_PATH
+from .._session.bounded import OverLimit, json_of
 from .._session.errors import reaching
 from . import tls
-from .discovery import TIMEOUT, is_loopback, json_of
+from .discovery import TIMEOUT, is_loopback
 from .findings import Finding, Level
 
 _ADMIN_PATH = "/_synapse/pqmatrix/"
@@ -24,7 +24,7 @@ async def check_server(homeserver: str, openssl: str) -> list[Finding]:
             findings = [Finding("server", Level.OK, f"{homeserver} answers"), await _module(http, homeserver)]
             if findings[-1].level is Level.OK:
                 findings += [await _body_limit(http, homeserver), await _admin_api(http, homeserver)]
-    return findings + await asyncio.to_thread(check_tls, URL(homeserver), openssl)
+    return findings + await check_tls(URL(homeserver), openssl)
 
 
 async def _module(http: aiohttp.ClientSession, homeserver: str) -> Finding:
@@ -39,7 +39,7 @@ async def _module(http: aiohttp.ClientSession, homeserver: str) -> Finding:
             detail = "the server lacks the pqmatrix module; messages are still post-quantum, but there is no vault"
             return Finding("module", Level.WARNING, detail, "have the admin add pqmatrix_synapse.Module to `modules`")
         case _, {"errcode": _}:
-            detail = f"the module fails with status {status}: {body.get('error')}"
+            detail = f"the module fails with status {status}: {body.get('error')!s:.200}"
             return Finding("module", Level.PROBLEM, detail, "have the admin run `pqmatrix-synapse check`")
     detail = f"{MODULE_PATH} does not reach the homeserver (status {status}, not a Matrix answer)"
     return Finding("proxy paths", Level.PROBLEM, detail, "have the proxy forward all of /_matrix")
@@ -68,16 +68,21 @@ async def _admin_api(http: aiohttp.ClientSession, homeserver: str) -> Finding:
     return Finding("proxy paths", Level.OK, f"{MODULE_PATH} is forwarded")
 
 
-def check_tls(url: URL, openssl: str) -> list[Finding]:
+async def check_tls(url: URL, openssl: str) -> list[Finding]:
     check = "hybrid TLS"
     if url.scheme == "http":
         if is_loopback(url):
             return [Finding(check, Level.OK, "not needed, since the server is on this machine")]
         return [Finding(check, Level.PROBLEM, "the connection has no TLS at all", "log in at an https address")]
-    if not tls.knows_hybrid(openssl):
+    try:
+        is_known = await tls.knows_hybrid(openssl)
+        is_offered = is_known and await tls.offers_hybrid(openssl, url)
+    except OverLimit as error:
+        detail = f"this machine cannot tell: the output of {openssl} {error}"
+        return [Finding(check, Level.UNKNOWN, detail, "check that --openssl names OpenSSL")]
+    if not is_known:
         detail = f"this machine cannot tell: {openssl} is missing or does not know {tls.GROUP}"
         return [Finding(check, Level.UNKNOWN, detail, "install OpenSSL 3.5 or later, and name it with --openssl")]
-    is_offered = tls.offers_hybrid(openssl, url)
     if is_offered is None:
         detail = f"this machine cannot tell: {openssl} gets no handshake with the server"
         return [Finding(check, Level.UNKNOWN, detail, "try again from a network with direct access")]

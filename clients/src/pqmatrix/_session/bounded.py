@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import IO, Any
+from collections.abc import Callable
+from typing import Any
 
 import aiohttp
 
@@ -26,9 +27,9 @@ def too_deep() -> OverLimit:
     return OverLimit(f"is nested deeper than the limit of {limits.NESTING} levels")
 
 
-def read_at_most(stream: IO[bytes], limit: int) -> bytes:
-    """All of a buffered stream. Raises `OverLimit`."""
-    if len(data := stream.read(limit + 1)) > limit:
+def read_at_most(read: Callable[[int], bytes], limit: int) -> bytes:
+    """What a stream's `read` or `readline` gives. Raises `OverLimit`."""
+    if len(data := read(limit + 1)) > limit:
         raise too_large(limit)
     return data
 

@@ -18,7 +18,11 @@ PROFILE_FILE_BYTES = 1_000_000
 PLACE_BYTES = 64_000_000
 # An answer that does not pass through the client's own parser. The largest is a user's device list.
 ANSWER_BYTES = 8_000_000
+# A homeserver's address.
+URL_CHARACTERS = 2_000
+# One run of `openssl`, for `doctor`.
 PROGRAM_OUTPUT_BYTES = 1_000_000
+PROGRAM_SECONDS = 10
 
 # Syncing.
 

@@ -4,9 +4,9 @@ import os
 from urllib.parse import quote
 
 from ... import AsyncClient
+from ..._session.bounded import json_of
 from ..._session.errors import refusal
 from ..connection import connected
-from ..discovery import json_of
 from ..invocation import Invocation
 from ..prompts import read_secret
 

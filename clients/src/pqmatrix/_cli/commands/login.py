@@ -10,12 +10,13 @@ import nio
 from msgspec.structs import replace
 
 from ... import AsyncClient, CrossSigningError, VaultError
+from ..._session.bounded import json_of
 from ..._session.errors import Cause, Failure, ok, refusal
 from ..._session.sync import catch_up
 from .. import credentials
 from ..connection import bare_client, greet, make_client, opened
 from ..credentials import Credentials
-from ..discovery import TIMEOUT, find_homeserver, json_of
+from ..discovery import TIMEOUT, find_homeserver
 from ..invocation import Invocation
 from ..output import note, table
 from ..place import Place
@@ -153,7 +154,10 @@ async def _check_device_is_unused(account: Account, token: str) -> None:
     ):
         if response.status != 200:
             raise refusal("tell whether the token's device is in use", response.status)
-        if account.device_id in (await json_of(response)).get("device_keys", {}).get(account.user_id, {}):
+        users = (await json_of(response)).get("device_keys", {})
+        if not (isinstance(users, dict) and isinstance(devices := users.get(account.user_id, {}), dict)):
+            raise Failure("Cannot tell whether the token's device is in use: the server's answer makes no sense")
+        if account.device_id in devices:
             raise Failure(
                 f"Another client holds the keys of device {account.device_id}; use a fresh token or a password",
                 Cause.REFUSED,

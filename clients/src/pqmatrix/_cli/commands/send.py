@@ -7,6 +7,7 @@ from pathlib import Path
 import nio
 
 from ... import AsyncClient, Blocker, Obstacle, Protection, RoomStatus
+from ..._session import limits
 from ..._session.errors import Cause, Failure, as_failures, ok
 from ..._session.labels import LABELS, lowest
 from ..._session.owed import name_readers, owed
@@ -17,10 +18,6 @@ from ..invocation import Invocation
 from ..names import find_room, room_name
 from ..output import count, note
 from ..prompts import read_input
-
-# Of the text as a JSON string in UTF-8. An event holds 65,536 bytes. Base64 makes 58,700 of these 44,000, an ML-DSA
-# signature takes 4,400, and 2,400 remain for Megolm's framing and the fields that the client and the server add.
-_MAX_TEXT_BYTES = 44_000
 
 
 async def send(call: Invocation) -> None:
@@ -104,9 +101,9 @@ def _text(call: Invocation) -> str:
         size = len(json.dumps(text, ensure_ascii=False).encode())
     except UnicodeEncodeError:
         raise Failure("The message is not valid text; check the terminal's encoding", Cause.USAGE) from None
-    if size > _MAX_TEXT_BYTES:
+    if size > limits.TEXT_BYTES:
         raise Failure(
-            f"The message is {size:,} bytes as JSON, over {_MAX_TEXT_BYTES:,}; send it with --file", Cause.USAGE
+            f"The message is {size:,} bytes as JSON, over {limits.TEXT_BYTES:,}; send it with --file", Cause.USAGE
         )
     return text
 
