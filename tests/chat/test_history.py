@@ -44,6 +44,7 @@ async def test_scrolling_back_crosses_a_gap_and_reaches_the_start(world):
         outage.remove()
         await seat.see("line 39")
         await seat.lose_sight_of("Offline")
+        await seat.pilot.pause()  # The history grows into the alert's lines.
 
         seen = []
         while True:

@@ -206,7 +206,7 @@ class ChatScreen(Screen[None]):
                 with sorting_failures():
                     await work
             except Failure as failure:
-                self.tell(str(failure), is_failure=True)
+                self.tell(failure.brief, is_failure=True)
             except Exception as error:
                 # Textual would print it with every local variable, the access token among them.
                 self._on_fatal(error)
