@@ -37,8 +37,8 @@ class Place(msgspec.Struct):
         for room_id, source in self.waiting:
             try:
                 check_nesting(source)
-                events.append((room_id, nio.Event.parse_event(msgspec.json.decode(source, type=dict))))
-            except (ValueError, msgspec.DecodeError):
+                events.append((room_id, nio.Event.parse_event(dict(json.loads(source)))))
+            except (TypeError, ValueError):
                 note(f"An unreadable message in {room_id} is malformed or nested too deeply, and is not tried again")
         return events
 

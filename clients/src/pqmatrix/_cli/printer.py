@@ -19,6 +19,7 @@ from .._session.errors import Failure
 from .._session.file_names import safe_name
 from .._session.messages import Event, Message, describe
 from .._session.tasks import cancel_all
+from .._session.text import printable
 from .invocation import Invocation
 from .messages import as_json, as_lines
 from .names import room_name
@@ -28,7 +29,7 @@ from .output import note
 _REMEMBERED = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Entry:
     """A message as it will be printed, but for the outcome of its download."""
 
@@ -36,6 +37,11 @@ class _Entry:
     data: dict[str, object]
     lines: list[str]
     download: asyncio.Task[Path] | None
+
+    @property
+    def address(self) -> tuple[str, str]:
+        """Its room and event id, in a form that can be written as UTF-8 whatever the server sent."""
+        return self.message.room_id, printable(self.message.event_id or "")
 
 
 class Printer:
@@ -49,8 +55,12 @@ class Printer:
         self._downloads = Downloads(client, folder) if folder else None
         self._unreported: set[asyncio.Task[Path]] = set()
         self._ended: asyncio.Queue[_Entry] = asyncio.Queue()
-        # The room and event id of each overdue message.
-        self.overdue: set[tuple[str, str]] = set()
+        self._overdue: set[_Entry] = set()
+
+    @property
+    def overdue(self) -> set[tuple[str, str]]:
+        """The room and event id of each overdue message."""
+        return {entry.address for entry in self._overdue}
 
     async def __aenter__(self) -> Self:
         return self
@@ -63,10 +73,10 @@ class Printer:
 
         It waits for their downloads for `patience` seconds in all. Without that, it waits until they end.
         """
+        # After a crash, a repeated batch and the left-over downloads can hold the same message.
+        overdue = self.overdue
         described = (describe(self._client, room_id, event) for room_id, event in events)
-        messages = [
-            message for message in described if message and (message.room_id, message.event_id) not in self.overdue
-        ]
+        messages = [message for message in described if message and (message.room_id, message.event_id) not in overdue]
         downloads = [self._start_download(message) for message in messages]
         deadline = None if patience is None else time.monotonic() + patience
         for message, download in zip(messages, downloads, strict=True):
@@ -83,7 +93,7 @@ class Printer:
         entries = [await self._ended.get(), *(self._ended.get_nowait() for _ in range(self._ended.qsize()))]
         for entry in entries:
             self._print(entry)
-            self.overdue.discard(_address(entry.message))
+            self._overdue.remove(entry)
 
     def _start_download(self, message: Message) -> asyncio.Task[Path] | None:
         if not (self._downloads and message.content.kind is Kind.FILE):
@@ -109,7 +119,7 @@ class Printer:
 
     def _put_off(self, entry: _Entry, download: asyncio.Task[Path]) -> None:
         message = entry.message
-        self.overdue.add(_address(message))
+        self._overdue.add(entry)
         download.add_done_callback(lambda _: self._ended.put_nowait(entry))
         if attachment := message.content.attachment:
             note(f"Still fetching {safe_name(attachment.name)} from {message.sender}; its message follows")
@@ -129,7 +139,3 @@ class Printer:
         except Failure as failure:
             note(str(failure))
             return None
-
-
-def _address(message: Message) -> tuple[str, str]:
-    return message.room_id, message.event_id or ""
