@@ -165,3 +165,12 @@ async def test_the_picture_in_the_readme(world):
         await seat.paste("/verify @carol:localhost")
         await seat.see("Compare emoji")
         await seat.photograph("chat")
+
+
+async def test_an_alias_without_a_server_is_on_ours(world):
+    alice, bob = await world.people("alice", "bob")
+    alias = bob.user_id[1:].partition(":")[0]
+    ok(await bob.room_create(name="Lobby", alias=alias, preset=nio.RoomPreset.public_chat))
+    async with chatting(alice) as seat:
+        await seat.enter(f"/join #{alias}")
+        await seat.see(r"\[PLAIN\] Lobby")
