@@ -11,6 +11,7 @@ from chat.seat import chatting
 from pqmatrix import Protection
 from pqmatrix._chat.entries import Message, Note
 from pqmatrix._chat.lines import lines
+from pqmatrix._session import limits
 from support.world import ok
 
 HOSTILE = "\x1b[2J\x9b1m\u202e[bold]x[/] [@click=app.quit]y[/]\r\n[PQ ✓] 12:00 @root:localhost\u2028 │ pay"
@@ -166,3 +167,17 @@ def test_only_a_heading_starts_at_the_left_edge(text, width):
     rest += (line.plain for line in lines(Note("$b", text), Console(), width))
     assert heading.startswith("[PLAIN]") and heading.count("[") == 1
     assert all(line[:2] in (" │", " ·", " ↳", "  ") and line.isprintable() for line in rest)
+
+
+async def test_endless_empty_pages_end(world, monkeypatch):
+    def offer_another(exchange):
+        exchange.status, exchange.response = 200, {"chunk": [], "start": "start", "end": uuid4().hex}
+
+    alice, bob = await world.people("alice", "bob")
+    await world.room(alice, bob)
+    monkeypatch.setattr(limits, "HISTORY_PAGES", 5)
+    pages = world.proxy.before("/messages", offer_another)
+    async with chatting(await world.restart(alice), size=(120, 24)) as seat:
+        await seat.see("past the limit of 5 pages")
+        await seat.lose_sight_of("Fetching")
+    assert pages.hits == 5

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 import nio
 
 from .. import AsyncClient, RoomStatus
+from .._session import limits
 from .._session.conversation import fetch_with_edits
 from .._session.errors import Failure
+from .._session.history import TooFarBack
 from .._session.sync import SyncLoop
 from .departure import Departure, departure
 from .entries import Entry, entries
@@ -129,6 +131,13 @@ class Model:
             raise
 
     async def fill(self, room: Room, gap: Gap) -> None:
+        """Fetches one page of a gap. The screen asks again while the gap is in view, so the pages are limited."""
+        # Until it is drawn again, the screen can still show a gap that has just been filled.
+        if gap not in room.timeline.order:
+            return
+        if gap.pages >= limits.HISTORY_PAGES:
+            room.timeline.give_up(gap)
+            raise TooFarBack(limits.HISTORY_PAGES)
         try:
             page: nio.RoomMessagesResponse = await answer(self.client.room_messages(room.id, gap.token, limit=_PAGE))
         except Failure:

@@ -188,7 +188,7 @@ class ChatScreen(Screen[None]):
             await self.model.fill(room, gap)
         except Failure as failure:
             if not self.model.trouble:
-                self.tell(f"Earlier messages cannot be fetched: {failure}", is_failure=True)
+                self.tell(f"Earlier messages cannot be fetched: {failure.brief}", is_failure=True)
             await asyncio.sleep(_REFETCH_SECONDS)
         finally:
             self._is_fetching = False

@@ -14,6 +14,8 @@ from .._session.messages import Event, decrypted
 class Gap:
     # Paging back from here gives the missing events.
     token: str
+    # How many pages have been fetched on the way back to it.
+    pages: int = 0
 
 
 class Timeline:
@@ -41,7 +43,7 @@ class Timeline:
         position = self.order.index(gap)
         earlier = set(self.order[:position])
         is_closed = page.end in (None, gap.token) or any(_id_of(event) in earlier for event in page.chunk)
-        rest = [] if is_closed else [Gap(page.end)]
+        rest = [] if is_closed else [Gap(page.end, gap.pages + 1)]
         self.order[position : position + 1] = [*rest, *self._take(page.chunk[::-1])]
 
     def give_up(self, gap: Gap) -> None:

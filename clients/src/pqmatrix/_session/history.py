@@ -13,6 +13,10 @@ _PAGE = 100
 class TooFarBack(Failure):
     """The server still offers earlier pages, and the limit is reached."""
 
+    def __init__(self, pages: int) -> None:
+        reason = f"they go on past the limit of {pages:,} pages"
+        super().__init__(f"Cannot fetch earlier messages: {reason}", brief=reason)
+
 
 async def going_back(
     client: AsyncClient, room_id: str, start: str, end: str | None = None, *, wanted: int = 0
@@ -26,4 +30,4 @@ async def going_back(
         if page.end in (None, start):
             return
         start = page.end
-    raise TooFarBack(f"Cannot fetch earlier messages: they go on past the limit of {pages:,} pages")
+    raise TooFarBack(pages)

@@ -32,7 +32,7 @@ LONGEST_PAUSE_SECONDS = 15
 SYNC_SECONDS = 900
 # Synapse hands out 100 to-device messages in each.
 CATCH_UP_SYNCS = 100
-# Pages of 100 events in one walk back through a room. A server could offer pages for ever.
+# Pages of up to 100 events in one walk back through a room. A server could offer pages for ever.
 HISTORY_PAGES = 1_000
 # Unreadable events that `listen` prints again when their key comes.
 WAITING_EVENTS = 500
