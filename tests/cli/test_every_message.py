@@ -1,6 +1,7 @@
 """`listen` and `history` show every event that is not state, and say what it links to."""
 
 import io
+import json
 import re
 from uuid import uuid4
 
@@ -166,3 +167,17 @@ async def test_only_an_edit_by_the_sender_with_the_same_protection_replaces_a_me
     assert (real[1].startswith("  edit of"), real[2:]) == (True, ["  > pay 10", "  | pay 20"])
     assert (plain[0], "not applied" in plain[1], "not applied" in eves[1]) == ("[NOT ENCRYPTED]", True, True)
     assert answer[2] == "  > pay 20"
+
+
+async def test_a_deeply_nested_message_stops_no_other(room):
+    # Synapse passes on more levels than the command's own limit, and cannot see those inside an encrypted event.
+    nest, deeper = (json.loads("[" * depth + "]" * depth) for depth in (101, 400))
+    junk = dict.fromkeys(("ciphertext", "sender_key", "device_id", "session_id"), "AAAA")
+    sent = [
+        await room.post({"msgtype": deeper, "body": deeper}),
+        await room.post_in_the_clear({"algorithm": "m.megolm.v1.aes-sha2", "nest": nest, **junk}, "m.room.encrypted"),
+        await room.post(text("after")),
+    ]
+    heard = await room.heard()
+    assert [heard[event_id]["type"] for event_id in sent] == ["other", "unreadable", "text"]
+    assert await room.heard() == {}

@@ -178,6 +178,22 @@ async def test_a_servers_answer(site, refused, tmp_path, path, answer):
     await refused(Exit.FAILED, cause, *command, "--server", server, stdin=token)
 
 
+THROUGH_THE_CLIENT = {"/whoami": ("status",), "/sync": ("listen", "--once"), "/login": ("-p", "new", "login", "alice")}
+
+
+@pytest.mark.large
+@pytest.mark.xfail(strict=True, reason="the client does not limit the answers that it parses")
+@pytest.mark.parametrize("path", THROUGH_THE_CLIENT)
+@pytest.mark.parametrize("answer", ANSWERS)
+async def test_an_answer_that_the_client_parses(profile, site, refused, tmp_path, path, answer):
+    site.stubs[path], cause = ANSWERS[answer]
+    # The client's limit on nesting is its own, since a sync holds whatever others have sent.
+    cause = "nested" if answer == "deep" else cause
+    (password := tmp_path / "password").write_text("password")
+    server = ("--server", site.url) if path == "/login" else ()
+    await refused(Exit.FAILED, cause, *THROUGH_THE_CLIENT[path], *server, stdin=password)
+
+
 async def test_a_programs_endless_output(capped, tmp_path):
     (program := tmp_path / "openssl").write_text("#!/bin/sh\ncat /dev/zero\n")
     program.chmod(0o700)
