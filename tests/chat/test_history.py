@@ -1,6 +1,7 @@
 """What the history shows, and what others cannot make it show."""
 
 import re
+from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import nio
@@ -176,8 +177,11 @@ async def test_endless_empty_pages_end(world, monkeypatch):
     alice, bob = await world.people("alice", "bob")
     await world.room(alice, bob)
     monkeypatch.setattr(limits, "HISTORY_PAGES", 5)
-    pages = world.proxy.before("/messages", offer_another)
-    async with chatting(await world.restart(alice), size=(120, 24)) as seat:
+    world.proxy.before("/messages", offer_another)
+    alice = await world.restart(alice)
+    # The client reads a room's history too, so the chat's requests are counted here and not at the proxy.
+    monkeypatch.setattr(alice, "room_messages", pages := AsyncMock(wraps=alice.room_messages))
+    async with chatting(alice, size=(120, 24)) as seat:
         await seat.see("past the limit of 5 pages")
         await seat.lose_sight_of("Fetching")
-    assert pages.hits == 5
+    assert pages.await_count == 5
