@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from synapse.module_api.errors import Codes, SynapseError
 
+from ._json import check_json
 from ._sql import Transaction, flatten, marks, tuples
 
 IDENTITY_FIELD = "org.pqmatrix.identity"
@@ -29,7 +30,11 @@ class Address(NamedTuple):
 @lru_cache(maxsize=2048)
 def identity_of(key_json: str) -> bytes | None:
     """A hash of the keys in a post-quantum device's device keys."""
-    device_keys = json.loads(key_json)
+    try:
+        device_keys = json.loads(check_json(key_json.encode()))
+    except ValueError:
+        # An error would also fail the sweep, and other users' claims in the same transaction.
+        return None
     if IDENTITY_FIELD not in device_keys:
         return None
     keys = json.dumps([device_keys.get("keys"), device_keys[IDENTITY_FIELD]], sort_keys=True)
@@ -67,7 +72,11 @@ def register(txn: Transaction, caller: Address) -> tuple[int, dict[str, Any]]:
     published = txn.run(f"SELECT key_json FROM {_DEVICE_KEYS} WHERE user_id = ? AND device_id = ?", *caller)
     identity = identity_of(published[0][0]) if published else None
     if identity is None:
-        raise SynapseError(403, f"First upload device keys of under 16 kB, with {IDENTITY_FIELD}", Codes.FORBIDDEN)
+        raise SynapseError(
+            403,
+            f"First upload device keys of under 16 kB and at most 32 levels, with {IDENTITY_FIELD}",
+            Codes.FORBIDDEN,
+        )
     forget_dead(txn, "user_id = ? AND device_id = ?", *caller)
     [(row_id,)] = txn.run(
         """INSERT INTO pqmatrix_devices (user_id, device_id, identity, serial, updated_ts) VALUES (?, ?, ?, 0, ?)

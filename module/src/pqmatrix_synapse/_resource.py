@@ -69,7 +69,9 @@ class KeyResource(DirectServeJsonResource):
                 if route.method == "POST"
                 else route.body()
             )
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        except RecursionError:
+            raise SynapseError(400, "Bad MessagePack body: it is nested too deeply", Codes.BAD_JSON) from None
+        except (msgspec.DecodeError, ValueError) as error:
             raise SynapseError(400, f"Bad MessagePack body: {error}", Codes.BAD_JSON) from error
         caller = Address(requester.user.to_string(), requester.device_id)
         answer: Any
