@@ -1,25 +1,21 @@
 """The `pqmatrix-synapse` command. It works on the database directly, so Synapse need not be running."""
 
 import argparse
-import http.client
 import json
 import os
 import sys
-import urllib.error
-import urllib.request
 from collections import Counter
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from ._homeserver_config import MODULE, HomeserverConfig, SetupError
 from ._migrate import TABLES, SchemaError, check_current, migrate, version_of
+from ._probe import probe
 from ._routes import PREFIX
 from ._status import status
 from ._transfer import TransferError, export_tables, import_tables
+
+_MAX_MESSAGE = 1000
 
 
 def _status(config: HomeserverConfig, options: argparse.Namespace) -> None:
@@ -49,39 +45,24 @@ def _check(config: HomeserverConfig, options: argparse.Namespace) -> None:
     url = options.url or config.client_url()
     if not url:
         raise SetupError("The config has no public_baseurl; give --url to check that clients reach the module")
-    status_code, answer = _request(f"{url.rstrip('/')}{PREFIX}/capabilities")
-    if status_code != 200 or "features" not in answer:
+    status_code, answer = probe(f"{url.rstrip('/')}{PREFIX}/capabilities")
+    if status_code != 200 or answer.features is None:
         raise SetupError(
             f"{url} answers {status_code} without the module. Restart Synapse, and have the proxy forward {PREFIX}/"
         )
     print(f"Clients reach the module at {url}.")
-    if module.federation and "federation" not in answer["features"]:
+    if module.federation and "federation" not in answer.features:
         raise SetupError("Federation is on in the config but off in Synapse. Restart it, or see its log for the cause")
     if options.federation_url:
         if not module.federation:
             raise SetupError("The module's `federation` setting is off")
-        status_code, answer = _request(f"{options.federation_url.rstrip('/')}{PREFIX}/federation/keys/rotating", b"{}")
+        status_code, answer = probe(f"{options.federation_url.rstrip('/')}{PREFIX}/federation/keys/rotating", b"{}")
         # An unsigned request that gets as far as being refused has reached the module.
-        if status_code not in (401, 403) or "errcode" not in answer:
+        if status_code not in (401, 403) or answer.errcode is None:
             raise SetupError(
                 f"{options.federation_url} answers {status_code}. Have that proxy forward {PREFIX}/federation/"
             )
         print(f"Other servers reach the module at {options.federation_url}.")
-
-
-def _request(url: str, body: bytes | None = None) -> tuple[int, dict[str, Any]]:
-    if not url.startswith(("http://", "https://")):
-        raise SetupError(f"{url} does not start with http:// or https://")
-    try:
-        try:
-            response = urllib.request.urlopen(url, body, timeout=15)
-        except urllib.error.HTTPError as error:
-            response = error
-        with response, suppress(msgspec.DecodeError):
-            return response.status, msgspec.json.decode(response.read(65536), type=dict[str, Any])
-        return response.status, {}
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise SetupError(f"Cannot reach {url}: {error}") from error
 
 
 def _migrate(config: HomeserverConfig, _: argparse.Namespace) -> None:
@@ -162,4 +143,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         options.run(HomeserverConfig(options.config_path or [Path("homeserver.yaml")]), options)
     except (SetupError, SchemaError, TransferError, OSError) as error:
-        sys.exit(f"pqmatrix-synapse: {error}")
+        # Libraries' messages can have several lines, and can quote the input at any length.
+        sys.exit(f"pqmatrix-synapse: {' '.join(str(error)[:_MAX_MESSAGE].split())}")

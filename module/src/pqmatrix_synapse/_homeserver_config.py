@@ -8,16 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from ._config import Config, parse_config
 from ._sql import Transaction
+from ._yaml import YamlError, read_yaml
 
 MODULE = "pqmatrix_synapse.Module"
 
 
 class SetupError(Exception):
     pass
+
+
+class _Database(msgspec.Struct):
+    name: str = "sqlite3"
+    args: dict[str, Any] | None = None
+    data_stores: list[str] = msgspec.field(default_factory=lambda: ["main"])
+
+
+class _Settings(msgspec.Struct):
+    """What the command needs of Synapse's config."""
+
+    modules: list[Any] | None = None
+    public_baseurl: str | None = None
+    database: _Database | None = None
+    databases: dict[Any, _Database] | None = None
 
 
 class _PostgresCursor:
@@ -38,23 +53,24 @@ class _PostgresCursor:
 class HomeserverConfig:
     def __init__(self, paths: list[Path]) -> None:
         """As in Synapse: a folder means its .yaml files, and a later file replaces whole top-level keys."""
-        self._values: dict[str, Any] = {}
+        settings: dict[str, Any] = {}
         for path in (file for given in paths for file in (sorted(given.glob("*.yaml")) if given.is_dir() else [given])):
             try:
-                values = yaml.safe_load(path.read_bytes())
-            except yaml.MarkedYAMLError as error:
-                # The full message quotes the line, which may hold a password.
-                line = error.problem_mark.line + 1 if error.problem_mark else "?"
-                raise SetupError(f"{path} is not valid YAML, at line {line}: {error.problem}") from error
-            except yaml.YAMLError as error:
-                raise SetupError(f"{path} is not valid YAML: {error}") from error
+                values = read_yaml(path)
+            except YamlError as error:
+                raise SetupError(f"{path} {error}") from error
             if not isinstance(values, dict | None):
                 raise SetupError(f"{path} is not a YAML mapping")
-            self._values |= values or {}
+            # The rest is dropped, so that memory does not grow with the number of files.
+            settings |= {name: value for name, value in (values or {}).items() if name in _Settings.__struct_fields__}
+        try:
+            self._settings = msgspec.convert(settings, _Settings)
+        except msgspec.ValidationError as error:
+            raise SetupError(f"Synapse's config is wrong: {error}") from error
 
     def module(self) -> Config | None:
         """None if the module is not loaded."""
-        for entry in self._values.get("modules") or []:
+        for entry in self._settings.modules or []:
             if isinstance(entry, dict) and entry.get("module") == MODULE:
                 try:
                     return parse_config(entry.get("config"))
@@ -63,7 +79,7 @@ class HomeserverConfig:
         return None
 
     def client_url(self) -> str | None:
-        return self._values.get("public_baseurl")
+        return self._settings.public_baseurl
 
     @contextmanager
     def transaction(self, *, snapshot: bool = False) -> Iterator[Transaction]:
@@ -94,10 +110,8 @@ class HomeserverConfig:
             raise SetupError(f"PostgreSQL: {str(error).strip()}") from error
 
     def _database(self) -> tuple[str, dict[str, Any]]:
-        split = self._values.get("databases")
-        databases: list[Any] = list(split.values()) if isinstance(split, dict) else [self._values.get("database")]
-        for database in databases:
-            match database:
-                case {"args": dict(arguments)} if "main" in database.get("data_stores", ["main"]):
-                    return database.get("name", "sqlite3"), arguments
+        split = self._settings.databases
+        for database in split.values() if split else [self._settings.database]:
+            if database and database.args is not None and "main" in database.data_stores:
+                return database.name, database.args
         raise SetupError("The config has no `database` with `args`. Give every file that Synapse gets, each with -c.")

@@ -5,7 +5,8 @@ A file is a stream of MessagePack values: a header; `[table, {column: value}]` f
 """
 
 from collections import Counter
-from typing import BinaryIO
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import msgpack
 
@@ -13,8 +14,13 @@ from ._migrate import TABLES, migrate, version_of
 from ._sql import Transaction
 
 _FORMAT = "org.pqmatrix.export.v1"
-# Small, since a row can hold megabytes.
-_BATCH = 32
+# The largest row is an upload of 500 FrodoKEM prekeys, at 7.9 MB. In the other tables it is a roster, at 0.8 MB.
+_MAX_ROW_BYTES = 16 * 1024 * 1024
+# Rows that an export holds at once: about 32 MB at most, which PostgreSQL's driver makes four times that.
+_BATCH, _KEYS_BATCH = 32, 4
+_MAX_COLUMNS = 32
+_CHUNK_BYTES = 64 * 1024
+_TOO_DEEP = "a value is nested more than 2 levels deep"
 
 
 class TransferError(Exception):
@@ -31,10 +37,11 @@ def export_tables(txn: Transaction, file: BinaryIO) -> Counter[str]:
     file.write(msgpack.packb({"format": _FORMAT, "schema_version": version_of(txn)}))
     for table, key in TABLES.items():
         columns = _columns(txn, table)
+        batch = _KEYS_BATCH if table == "pqmatrix_one_time_keys" else _BATCH
         last: list[object] = []
         while True:
             after = f"WHERE ({', '.join(key)}) > ({', '.join('?' * len(key))})" if last else ""
-            rows = txn.run(f"SELECT * FROM {table} {after} ORDER BY {', '.join(key)} LIMIT {_BATCH}", *last)
+            rows = txn.run(f"SELECT * FROM {table} {after} ORDER BY {', '.join(key)} LIMIT {batch}", *last)
             if not rows:
                 break
             for row in rows:
@@ -48,12 +55,46 @@ def export_tables(txn: Transaction, file: BinaryIO) -> Counter[str]:
 def import_tables(txn: Transaction, file: BinaryIO) -> Counter[str]:
     """Raises before the caller commits, so a bad file changes nothing."""
     try:
-        return _import(txn, msgpack.Unpacker(file))
-    except (ValueError, OverflowError, msgpack.UnpackException) as error:
-        raise TransferError(f"The file is damaged: {error}") from error
+        return _import(txn, _values(file))
+    except (ValueError, OverflowError) as error:
+        raise TransferError(f"The file is damaged, or is not an export: {error}") from error
 
 
-def _import(txn: Transaction, values: msgpack.Unpacker) -> Counter[str]:
+def _values(file: BinaryIO) -> Iterator[Any]:
+    """The file's values, one in memory at a time. msgpack allocates a list as soon as it reads its length."""
+    unpacker = msgpack.Unpacker(
+        max_array_len=2, max_map_len=_MAX_COLUMNS, max_ext_len=0, list_hook=_check_pair, object_hook=_check_row
+    )
+    unfinished = 0
+    try:
+        while chunk := file.read(_CHUNK_BYTES):
+            unpacker.feed(chunk)
+            unfinished += len(chunk)
+            for value in unpacker:
+                unfinished = 0
+                yield value
+            if unfinished > _MAX_ROW_BYTES:
+                raise ValueError(f"a row is over the limit of {_MAX_ROW_BYTES >> 20} MiB")
+    # These two come without a message.
+    except msgpack.StackError:
+        raise ValueError(_TOO_DEEP) from None
+    except msgpack.FormatError:
+        raise ValueError("it is not MessagePack") from None
+
+
+def _check_pair(pair: list[object]) -> list[object]:
+    if any(isinstance(value, list) for value in pair):
+        raise ValueError(_TOO_DEEP)
+    return pair
+
+
+def _check_row(row: dict[str, object]) -> dict[str, object]:
+    if any(isinstance(value, list | dict) for value in row.values()):
+        raise ValueError(_TOO_DEEP)
+    return row
+
+
+def _import(txn: Transaction, values: Iterator[Any]) -> Counter[str]:
     header = next(values, None)
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
         raise TransferError("This is not a file from `pqmatrix-synapse export`")
