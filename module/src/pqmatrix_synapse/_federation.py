@@ -5,7 +5,7 @@ The bodies are those of the client endpoints, as JSON, since that is what Matrix
 
 import logging
 import re
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +18,7 @@ from . import _metrics
 from ._config import Config
 from ._database import Database
 from ._devices import Address
+from ._json import check_json
 from ._messages import Claim, KemData, Keys, RotatingQuery
 from ._private import FederationTransport
 from ._rates import HourlyLimiter
@@ -30,6 +31,13 @@ _DOWN_MS = 60 * 1000
 _MAX_PAUSED = 10_000
 # Bounds the connections that one client request can open. The rest take the stock route.
 _MAX_SERVERS = 100
+# An answer may take this much for each device that we ask about. The largest prekey is 21,000 bytes in base64.
+_BYTES_PER_DEVICE = 32 * 1024
+# More room, for a proxy's error page.
+_SPARE_BYTES = 64 * 1024
+# The devices that one user may be waiting for, which bounds the answers in memory. A request to a server counts
+# as at least 20, which bounds the connections. Past this the user takes the stock route, and so never queues.
+_MAX_AWAITED, _MIN_AWAITED = 4000, 20
 # Odd names take the stock route: a request that they spoiled would pause the server for everyone.
 _USER_ID = re.compile(r"@[!-9;-~]{1,255}:((?:[A-Za-z0-9.-]{1,255}|\[[0-9A-Fa-f:.]{2,45}\])(?::\d{1,5})?)", re.ASCII)
 _DEVICE_ID = re.compile(r"[ -~]{1,255}")
@@ -47,6 +55,7 @@ class Federation:
         self._claims = HourlyLimiter()
         self._claims_per_pair = config.max_claims_per_hour_per_pair
         self._paused_until: OrderedDict[str, int] = OrderedDict()
+        self._awaited: Counter[str] = Counter()
 
     async def complete(self, caller: Address, endpoint: str, request: Claim | RotatingQuery, answer: Keys) -> None:
         """Fill in the keys of remote devices. Where that fails they stay nil."""
@@ -59,13 +68,21 @@ class Federation:
             if server == self._api.server_name or self._paused_until.get(server, 0) > now:
                 continue
             # The other server sees only us, so one user must not use up what it allows all of ours.
+            # The bucket's name is a hash, since the user chooses the device's name, and it can be long.
             if isinstance(request, RotatingQuery) or self._claims.take(
-                now, {(caller.user_id, device): self._claims_per_pair}
+                now, {hash((caller.user_id, device)): self._claims_per_pair}
             ):
                 positions[server].append(position)
 
         async def ask(server: str) -> None:
-            keys = await self._ask(server, endpoint, [devices[position] for position in positions[server]])
+            share = Counter({caller.user_id: max(len(positions[server]), _MIN_AWAITED)})
+            if self._awaited[caller.user_id] + share.total() > _MAX_AWAITED:
+                return
+            self._awaited += share
+            try:
+                keys = await self._ask(server, endpoint, [devices[position] for position in positions[server]])
+            finally:
+                self._awaited -= share
             for position, key in zip(positions[server], keys, strict=False):
                 answer.keys[position] = key or None
 
@@ -75,10 +92,10 @@ class Federation:
 
     async def answer(self, request: SynapseRequest, body: bytes, name: str, route: Route) -> Any:
         try:
-            content = msgspec.json.decode(body, type=dict[str, Any])
+            content = msgspec.json.decode(check_json(body), type=dict[str, Any])
             origin = await self._transport.authenticate(request, content)
             query = msgspec.convert(content, route.body)
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError) as error:
             raise SynapseError(400, f"Bad JSON body: {error}", Codes.BAD_JSON) from error
         with self._transport.rate_limit(origin) as turn:
             await turn
@@ -89,9 +106,12 @@ class Federation:
     async def _ask(self, server: str, endpoint: str, devices: list[Any]) -> list[bytes | bool | None]:
         try:
             answer = await self._transport.post(
-                server, f"{PREFIX}/federation/{endpoint}", {"devices": msgspec.to_builtins(devices)}
+                server,
+                f"{PREFIX}/federation/{endpoint}",
+                {"devices": msgspec.to_builtins(devices)},
+                max_bytes=_SPARE_BYTES + _BYTES_PER_DEVICE * len(devices),
             )
-            keys = msgspec.convert(answer, _RemoteKeys).keys
+            keys = msgspec.json.decode(check_json(answer), type=_RemoteKeys).keys
         except Exception as error:
             is_absent = getattr(error, "code", None) in (403, 404, 405) or isinstance(error, msgspec.ValidationError)
             logger.info("Leaving %r to the stock route for a while: %r", server, error)

@@ -2,27 +2,47 @@
 
 import inspect
 import logging
+from functools import partial
+from io import BytesIO
 from typing import Any
 
-from synapse.module_api import ModuleApi, SynapseRequest
+from canonicaljson import encode_canonical_json
+from synapse.module_api import ModuleApi, SynapseRequest, make_deferred_yieldable, run_in_background
+from synapse.module_api.errors import SynapseError
+from twisted.web.http_headers import Headers
+
+from ._answer_body import AnswerBody
 
 logger = logging.getLogger(__name__)
-_TIMEOUT_MS = 10_000
+# For an answer's headers, and then again for its body.
+_TIMEOUT_SECONDS = 10
 
 
 class FederationTransport:
-    """Both directions honour `federation_domain_whitelist`, inside Synapse."""
+    """Both directions honour `federation_domain_whitelist`. Synapse's agent applies the IP block list and proxies."""
 
     def __init__(self, api: ModuleApi) -> None:
         from synapse.federation.transport.server._base import Authenticator
+        from synapse.http import QuieterFileBodyProducer
+        from synapse.http.matrixfederationclient import MatrixFederationRequest
+        from synapse.util.async_helpers import timeout_deferred
 
         homeserver = api._hs
+        client = homeserver.get_federation_http_client()
         self._authenticate = Authenticator(homeserver).authenticate_request
-        self._post = homeserver.get_federation_http_client().post_json
+        self._allowed = homeserver.config.federation.federation_domain_whitelist
+        self._address = partial(MatrixFederationRequest, method="POST")
+        self._sign = client.build_auth_headers
+        self._send: Any = client.agent.request
+        self._body: Any = QuieterFileBodyProducer
+        self._user_agent = client.version_string_bytes
+        self._in_time = partial(timeout_deferred, timeout=_TIMEOUT_SECONDS, clock=homeserver.get_clock())
         self._limit = homeserver.get_federation_ratelimiter().ratelimit
         # A changed signature shows here, at start-up, and not in the middle of a request.
         inspect.signature(self._authenticate).bind("request", "content")
-        inspect.signature(self._post).bind(destination="", path="", data={}, timeout=0, ignore_backoff=True)
+        inspect.signature(self._address).bind(destination="", path="")
+        inspect.signature(self._sign).bind(destination=b"", method=b"", url_bytes=b"", content={})
+        inspect.signature(self._in_time).bind(deferred=None)
         inspect.signature(self._limit).bind("origin")
 
     @classmethod
@@ -45,8 +65,26 @@ class FederationTransport:
         """`rc_federation`, shared with Synapse's own endpoints: `with ... as turn: await turn`."""
         return self._limit(origin)
 
-    async def post(self, destination: str, path: str, content: dict[str, Any]) -> Any:
-        # Otherwise one failure of ours would stop all of Synapse's traffic to that server for ten minutes.
-        return await self._post(
-            destination=destination, path=path, data=content, timeout=_TIMEOUT_MS, ignore_backoff=True
+    async def post(self, destination: str, path: str, content: dict[str, Any], max_bytes: int) -> bytes:
+        """Returns the body of a 200 answer. Another status raises a `SynapseError` with that code.
+
+        Synapse's `post_json` would parse 100 MB on the thread that serves everyone, keep an error's body at any
+        size, and leave a slow answer's connection open.
+        """
+        if self._allowed is not None and destination not in self._allowed:
+            raise SynapseError(403, f"Federation denied with {destination}")
+        signatures = self._sign(
+            destination=destination.encode(), method=b"POST", url_bytes=path.encode(), content=content
         )
+        headers = Headers(
+            {b"Authorization": signatures, b"Content-Type": [b"application/json"], b"User-Agent": [self._user_agent]}
+        )
+        uri = self._address(destination=destination, path=path).uri
+        send = partial(self._send, b"POST", uri, headers, self._body(BytesIO(encode_canonical_json(content))))
+        sending = run_in_background(send)
+        response: Any = await make_deferred_yieldable(self._in_time(deferred=sending))
+        response.deliverBody(body := AnswerBody(max_bytes))
+        data: bytes = await make_deferred_yieldable(self._in_time(deferred=body.received))
+        if response.code != 200:
+            raise SynapseError(response.code, "The other server refused the request")
+        return data
