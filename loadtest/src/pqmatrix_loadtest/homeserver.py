@@ -17,6 +17,7 @@ import psycopg2
 import yaml
 from unpaddedbase64 import encode_base64
 
+from .limits import SMALL_BYTES, read_file
 from .postgres import Postgres
 from .processes import Process, free_port
 
@@ -95,7 +96,7 @@ class Homeserver:
     def _keep(self, name: str, new: str) -> str:
         if not (file := self.folder / name).exists():
             file.write_text(new)
-        return file.read_text()
+        return read_file(file, SMALL_BYTES).decode(errors="replace")
 
     def start(self) -> None:
         self.write_config()

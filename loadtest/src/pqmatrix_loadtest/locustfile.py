@@ -15,13 +15,15 @@ from locust.env import Environment
 from locust.exception import StopUser
 from locust.runners import WorkerRunner
 
+from pqmatrix_loadtest.errors import CommandError
 from pqmatrix_loadtest.homeserver import Account
+from pqmatrix_loadtest.load.bounded_response import bound_responses
 from pqmatrix_loadtest.load.community import Community
 from pqmatrix_loadtest.load.dealer import ASK, DEAL, DONE, Dealer
 from pqmatrix_loadtest.load.pacing import Pause, Progress
 from pqmatrix_loadtest.load.tally import Tally
 from pqmatrix_loadtest.load.transport import exchange
-from pqmatrix_loadtest.load.workload import LoadError, Workload
+from pqmatrix_loadtest.load.workload import Workload
 
 hands: Queue[Any] = Queue()
 
@@ -37,18 +39,20 @@ def add_options(parser: ArgumentParser) -> None:
 
 def set_up(environment: Environment, **_: object) -> None:
     assert environment.runner and environment.parsed_options
+    bound_responses()
     environment.runner.register_message(DEAL, lambda msg, **_: hands.put(msg.data))
     if environment.parsed_options.paced:
-        CommunityUser.barrier = Barrier(environment.parsed_options.num_users, action=_wait_for_a_line)
+        CommunityUser.barrier = Barrier(environment.parsed_options.num_users, action=_wait_for_the_signal)
     if not isinstance(environment.runner, WorkerRunner):
         try:
             Dealer(environment)
-        except LoadError as error:
+        except CommandError as error:
             sys.exit(str(error))
 
 
-def _wait_for_a_line() -> None:
-    sys.stdin.readline()
+def _wait_for_the_signal() -> None:
+    """The `run` command sends one byte to start each stage."""
+    sys.stdin.buffer.read(1)
 
 
 events.init_command_line_parser.add_listener(add_options)
@@ -66,8 +70,9 @@ class CommunityUser(FastHttpUser):
         if hand := hands.get():
             try:
                 total = self._play(*msgspec.convert(hand, tuple[Workload, int, list[Account]]))
-            except Exception:
-                logging.exception("A community failed")
+            except Exception as error:
+                is_explained = isinstance(error, CommandError | msgspec.DecodeError)
+                logging.error("A community failed: %s", error, exc_info=not is_explained)
                 total = Tally(failed_requests=1)
                 if self.barrier:
                     self.barrier.abort()

@@ -13,6 +13,7 @@ import psutil  # type: ignore[import-untyped]
 from .errors import CommandError
 
 _START_TIMEOUT = 120
+_LOG_TAIL_BYTES = 3000
 
 
 class ServerError(CommandError):
@@ -48,7 +49,9 @@ class Process:
         raise self._failure(f"stopped with status {self.child.wait()}")
 
     def _failure(self, what: str) -> ServerError:
-        return ServerError(f"{self._name} {what}:\n{self._log.read_text(errors='replace')[-3000:]}")
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - _LOG_TAIL_BYTES))
+            return ServerError(f"{self._name} {what}:\n{log.read(_LOG_TAIL_BYTES).decode(errors='replace')}")
 
     def cpu_seconds(self) -> float:
         """With its children, living or dead."""

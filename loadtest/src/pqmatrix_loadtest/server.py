@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from .homeserver import Homeserver
+from .limits import SMALL_BYTES, read_file
 from .processes import ServerError
 
 _MARKER = "pqmatrix-loadtest-server"
@@ -67,9 +68,11 @@ def _register(server: Homeserver, name: str) -> str:
     body = {"username": name, "password": password, "inhibit_login": True, "auth": {"type": "m.login.dummy"}}
     with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
         connection.request("POST", "/_matrix/client/v3/register", json.dumps(body))
-        answer = json.load(connection.getresponse())
+        answer = json.loads(connection.getresponse().read(SMALL_BYTES))
     if answer.get("errcode") == "M_USER_IN_USE":
-        return file.read_text().strip() if file.exists() else f"(unknown: the user exists, and {file.name} does not)"
+        if not file.exists():
+            return f"(unknown: the user exists, and {file.name} does not)"
+        return read_file(file, SMALL_BYTES).decode(errors="replace").strip()
     if "errcode" in answer:
         raise ServerError(f"Synapse did not register {name}: {answer['error']}")
     file.write_text(password + "\n")

@@ -5,13 +5,14 @@ from pathlib import Path
 import msgspec
 
 from ..homeserver import Account
+from ..limits import ACCOUNTS_BYTES, check_json, read_file
 from .population import community_sizes
 from .workload import LoadError, Workload
 
 
 def read_communities(path: Path, workload: Workload) -> list[list[Account]]:
     try:
-        accounts = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=list[Account])
+        accounts = msgspec.json.decode(check_json(path, read_file(path, ACCOUNTS_BYTES)), type=list[Account])
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise LoadError(f"{path} must be a JSON list of [user id, device id, access token]: {error}") from error
     people: dict[str, list[Account]] = {}

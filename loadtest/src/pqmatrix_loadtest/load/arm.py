@@ -106,7 +106,8 @@ class ArmRun:
         paused = 0
         while paused < self._communities:
             if not (line := locust.stdout.readline()):
-                raise LoadError(f"locust stopped while {name}:\n{self._log.read_text(errors='replace')[:6000]}")
+                with self._log.open(errors="replace") as log:
+                    raise LoadError(f"locust stopped while {name}:\n{log.read(6000)}")
             match msgspec.json.decode(line, type=Progress | Pause):
                 case Progress(days):
                     self._show(name, days / sum(self._workload.days.values()) / self._communities)

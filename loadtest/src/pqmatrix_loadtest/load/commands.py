@@ -7,6 +7,7 @@ from tempfile import TemporaryFile
 import msgspec
 from rich.console import Console
 
+from ..limits import RESULTS_BYTES, check_json, read_file
 from ..report import summary, write_report
 from ..results import ARMS, VERSION, Results
 from .population import default_active
@@ -48,9 +49,11 @@ def report(arguments: argparse.Namespace) -> None:
 
 def _read_results(path: Path) -> Results:
     try:
-        results = msgspec.json.decode(path.read_bytes(), type=Results)
-    except msgspec.DecodeError as error:
+        results = msgspec.json.decode(check_json(path, read_file(path, RESULTS_BYTES)), type=Results)
+    except (ValueError, msgspec.DecodeError) as error:
         raise LoadError(f"{path} does not hold a run's results: {error}") from error
     if results.version != VERSION:
         raise LoadError(f"{path} is of version {results.version}, and this release reads version {VERSION}")
+    if not results.arms.keys() & ARMS:
+        raise LoadError(f"{path} holds none of the arms {', '.join(ARMS)}")
     return results

@@ -10,6 +10,7 @@ import msgspec
 from pqmatrix._machine.http import Flow, Request, Response, call, client_path
 from pqmatrix._machine.wire import MEGOLM
 
+from .. import limits
 from ..driving import Json, encrypted_events, rooms_of, run_flow
 from .clients import Client, Events
 
@@ -27,6 +28,7 @@ class Device:
         self._since: str | None = None
         self._filter: str | None = None
         self._last_sync: Json = {}
+        self._pages = self._page_bytes = 0
 
     def sync(self) -> dict[str, Json]:
         """Catch up. Returns what could be read, by event id."""
@@ -34,9 +36,10 @@ class Device:
             wanted = {"room": {"timeline": {"limit": _PAGE}}, "presence": {"types": []}}
             self._filter = self._call("POST", client_path("user", self._user_id, "filter"), wanted)["filter_id"]
         read: dict[str, Json] = {}
+        self._pages = self._page_bytes = 0
         while True:
             query = {"filter": self._filter} | ({"since": self._since} if self._since else {})
-            sync = self._last_sync = self._call("GET", f"{client_path('sync')}?{urlencode(query)}")
+            sync = self._last_sync = self._page(f"{client_path('sync')}?{urlencode(query)}")
             events = [*self._gaps(sync), *encrypted_events(sync)] if self._since else []
             read |= self._run(self.client.receive(sync, self._since, events))
             self._since = sync["next_batch"]
@@ -68,10 +71,24 @@ class Device:
             start = room["timeline"].get("limited") and room["timeline"]["prev_batch"]
             while start:
                 query = {"dir": "b", "from": start, "to": self._since, "limit": _PAGE, "filter": only_messages}
-                page = self._call("GET", f"{client_path('rooms', room_id, 'messages')}?{urlencode(query)}")
+                page = self._page(f"{client_path('rooms', room_id, 'messages')}?{urlencode(query)}")
                 events += [(room_id, event) for event in page["chunk"]]
                 start = page.get("end")
         return events
+
+    def _page(self, path: str) -> Json:
+        """One answer of a catch-up. They are counted, since a server can always say that there is more."""
+        return run_flow(call("GET", path, None, Json), self._exchange_page)
+
+    def _exchange_page(self, request: Request) -> Response:
+        response = self._exchange(request)
+        self._pages += 1
+        self._page_bytes += len(response.body)
+        if self._pages > limits.CATCH_UP_ANSWERS:
+            raise limits.LimitError(f"a device has not caught up after {limits.CATCH_UP_ANSWERS:,} answers")
+        if self._page_bytes > limits.CATCH_UP_BYTES:
+            raise limits.too_large("what a device must read to catch up", limits.CATCH_UP_BYTES)
+        return response
 
     def _call(self, method: str, path: str, body: Json | None = None) -> Json:
         return self._run(call(method, path, body, Json))

@@ -1,5 +1,7 @@
 """Counts one HTTP exchange into a tally."""
 
+from typing import Annotated
+
 import msgspec
 
 from pqmatrix._machine.http import Request, Response, client_path
@@ -12,6 +14,10 @@ from .tally import Tally
 
 SENDING, RECEIVING = "sending messages", "receiving messages"
 _KIND = 1  # the position of a prekey's kind
+
+
+class _Claimed(msgspec.Struct):
+    keys: Annotated[list[bytes | None], msgspec.Meta(max_length=1000)]
 
 
 def count_exchange(tally: Tally, request: Request, response: Response, header_bytes: int) -> None:
@@ -29,7 +35,7 @@ def count_exchange(tally: Tally, request: Request, response: Response, header_by
         elif path == client_path("keys", "claim"):
             _count_stock_claims(tally, msgspec.json.decode(request.body or b""), msgspec.json.decode(response.body))
         elif path == PREFIX + "keys/claim":
-            keys = [key for key in msgspec.msgpack.decode(response.body)["keys"] if key]
+            keys = [key for key in msgspec.msgpack.decode(response.body, type=_Claimed).keys if key]
             tally.claims += len(keys)
             tally.last_resort_claims += sum(key[_KIND] == KeyKind.ROTATING for key in keys)
     tally.add_bytes({**parts, purpose_of(path): total - sum(parts.values())})

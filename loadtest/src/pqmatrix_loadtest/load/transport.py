@@ -5,13 +5,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import gevent
+import msgspec
 from locust.contrib.fasthttp import FastHttpSession
 
 from pqmatrix._machine.http import Request, RequestFailed, Response
 from pqmatrix._machine.module_api import PREFIX
 
+from .. import limits
 from ..homeserver import Account
 from ..traffic import purpose_of
+from .workload import LoadError
 
 _RATE_LIMITED_TRIES = 20
 
@@ -19,11 +22,32 @@ _RATE_LIMITED_TRIES = 20
 def exchange(session: FastHttpSession, account: Account, request: Request) -> tuple[Response, int]:
     """Returns the response, and the bytes of both sets of headers. A rate limit is waited out."""
     for _ in range(_RATE_LIMITED_TRIES):
-        response, header_bytes = _exchange_once(session, account, request)
+        too_slow = limits.LimitError(f"its answer took more than {limits.ANSWER_SECONDS} seconds")
+        try:
+            with gevent.Timeout(limits.ANSWER_SECONDS, too_slow):
+                response, header_bytes = _exchange_once(session, account, request)
+            _check_nesting(request, response)
+        except limits.LimitError as error:
+            raise LoadError(f"{request}: {error}") from error
         if response.status != HTTPStatus.TOO_MANY_REQUESTS or not request.may_repeat:
             break
-        gevent.sleep((RequestFailed.of(request, response).retry_after_ms or 1000) / 1000)
+        pause_ms = RequestFailed.of(request, response).retry_after_ms or 1000
+        gevent.sleep(min(pause_ms, 1000 * limits.RETRY_AFTER_SECONDS) / 1000)
     return response, header_bytes
+
+
+def _check_nesting(request: Request, response: Response) -> None:
+    is_module = request.path.startswith(PREFIX) and request.path != PREFIX + "capabilities"
+    if not (is_module and response.status == HTTPStatus.OK):
+        limits.check_json("its answer", response.body)
+        return
+    try:
+        # This builds nothing, and fails at a declared length that the body does not have.
+        msgspec.msgpack.decode(response.body, type=msgspec.Raw)
+    except RecursionError:
+        raise limits.LimitError("its answer is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise LoadError(f"{request}: its answer is not MessagePack: {error}") from error
 
 
 def _exchange_once(session: FastHttpSession, account: Account, request: Request) -> tuple[Response, int]:

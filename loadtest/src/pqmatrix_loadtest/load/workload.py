@@ -11,9 +11,11 @@ from msgspec import Meta
 from pqmatrix._types import MlKem
 
 from ..errors import CommandError
+from ..limits import WORKLOAD_BYTES, read_file
 from .files import DEFAULT_WORKLOAD
 
 Share = Annotated[float, Meta(ge=0, le=1)]
+_NOT_FLAT = "expected YAML lines of the form `name: value`, with nothing nested"
 
 
 class LoadError(CommandError):
@@ -67,18 +69,26 @@ def read_workload(path: Path | None = None) -> Workload:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise LoadError(f"{path}: line {line}: expected `name: value`, with a plain space; {error.problem}") from error
-    except (OSError, ValueError, yaml.YAMLError, msgspec.ValidationError) as error:
+    except yaml.reader.ReaderError as error:
+        raise LoadError(f"{path}: not a text file: {error.reason}") from error
+    except RecursionError:
+        raise LoadError(f"{path}: {_NOT_FLAT}") from None
+    except (OSError, ValueError, msgspec.ValidationError) as error:
         raise LoadError(f"{path}: {error}") from error
 
 
 def _settings(path: Path) -> dict[str, str]:
     """Values stay text, since YAML would read 010 as 8, and 1:30 as 90."""
-    root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+    root = yaml.compose(read_file(path, WORKLOAD_BYTES), yaml.BaseLoader)
     if root and not isinstance(root, yaml.MappingNode):
-        raise ValueError("expected YAML lines of the form `name: value`")
+        raise ValueError(_NOT_FLAT)
     settings: dict[str, str] = {}
     for key, value in root.value if root else ():
-        name, line = str(key.value).lower(), f"line {key.start_mark.line + 1}"
+        line = f"line {key.start_mark.line + 1}"
+        # A list of aliases can stand for gigabytes, so it must never be turned into text.
+        if not isinstance(key, yaml.ScalarNode):
+            raise ValueError(f"{line}: {_NOT_FLAT}")
+        name = " ".join(key.value[:100].lower().split())
         if name not in Workload.__struct_fields__:
             hints = [f"; did you mean {hint}?" for hint in get_close_matches(name, Workload.__struct_fields__, 1)]
             raise ValueError(f"{line}: unknown setting {name}{''.join(hints)}")
