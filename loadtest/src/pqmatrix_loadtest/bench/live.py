@@ -28,19 +28,27 @@ _DEVICES_PER_USER = 20
 _PUBLISHERS = 4
 
 
-def run_live(measure: Callable[["Live", Options], Awaitable[list[Table]]], options: Options) -> list[Table]:
+def run_live(
+    measure: Callable[["Live", Options], Awaitable[list[Table]]],
+    options: Options,
+    make_server: Callable[..., Homeserver] = Homeserver,
+) -> list[Table]:
     """Each suite has a new server, so that none pays for what another left behind."""
 
     async def play(server: Homeserver) -> list[Table]:
         async with Live.open(server) as live:
             return await measure(live, options)
 
-    # nio warns once for each device that it has no session with.
-    logging.getLogger("nio.crypto").setLevel(logging.ERROR)
+    quieten_nio()
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres()) if find_postgres() else None
-        server = Homeserver(postgres=postgres, **NO_CLAIM_LIMITS)
+        server = make_server(postgres=postgres, **NO_CLAIM_LIMITS)
         return asyncio.run(play(stack.enter_context(server)))
+
+
+def quieten_nio() -> None:
+    """nio warns once for each device that it has no session with, and for each event that it has no key for."""
+    logging.getLogger("nio.crypto").setLevel(logging.ERROR)
 
 
 class Live:
@@ -96,6 +104,7 @@ class Live:
             ok(await client.join(room_id))
         for client in clients:
             ok(await client.sync())
+        await settle(*clients)
         return room_id
 
 
@@ -113,6 +122,13 @@ def log_in(make: type[nio.AsyncClient], url: str, account: Account, folder: Path
 def ok(response: Any) -> Any:
     check(not isinstance(response, nio.ErrorResponse), f"a request failed: {response}")
     return response
+
+
+async def settle(*clients: nio.AsyncClient) -> None:
+    """Wait for the clients' upkeep. It can go on in the background, and would count towards what is timed next."""
+    for client in clients:
+        for response in await client.send_to_device_messages():
+            ok(response)
 
 
 def text(body: str) -> dict[str, str]:

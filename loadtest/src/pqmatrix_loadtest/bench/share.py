@@ -5,7 +5,7 @@ from collections import defaultdict
 import nio
 
 from .client_meter import metering
-from .live import CLIENTS, OURS, STOCK, Live, is_post_quantum, ok, run_live, say, share_new_key
+from .live import CLIENTS, OURS, STOCK, Live, is_post_quantum, ok, run_live, say, settle, share_new_key
 from .measure import check, medians
 from .options import Options
 from .report import Row, Table, Target
@@ -31,9 +31,11 @@ async def measure(live: Live, options: Options) -> list[Table]:
             check(served == size, f"{kind} shared a key with {served} of {size} devices")
             samples[turn, kind].append(cost | {"sent_per_device_bytes": cost["sent_bytes"] / size})
             await say(sender, room_id, turn)
+            await settle(sender)
             event = ok(await reader.sync()).rooms.join[room_id].timeline.events[-1]
             check(isinstance(event, nio.RoomMessageText) and event.decrypted, f"{kind}'s reader cannot read")
             check(kind == STOCK or is_post_quantum(reader, event), "the room is not post-quantum")
+            await settle(reader)
 
     rows: dict[tuple[str, str], Row] = {}
     for (turn, kind), runs in samples.items():
@@ -43,8 +45,8 @@ async def measure(live: Live, options: Options) -> list[Table]:
     stall = max(first.values["stall_ms"], later.values["stall_ms"])
     targets = [
         Target("PARTIAL rekey, bytes for each device, over stock nio", later.ratio("sent_bytes"), 0.55),
-        Target(f"First share with {size} devices, speed over stock nio", 1 / first.ratio("time_ms"), 5, at_least=True),
-        Target(f"Later share with {size} devices, speed over stock nio", 1 / later.ratio("time_ms"), 5, at_least=True),
+        Target(f"First share with {size} devices, speed over stock nio", 1 / first.ratio("time_ms"), 6, at_least=True),
+        Target(f"Later share with {size} devices, speed over stock nio", 1 / later.ratio("time_ms"), 12, at_least=True),
         Target(f"Longest event-loop stall in sharing with {size} devices", stall, 50, unit="ms"),
     ]
     notes = [f"{live.note} Time includes the server's share, and CPU does not. A later share is a PARTIAL rekey."]
