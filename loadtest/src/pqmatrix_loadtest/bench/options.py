@@ -4,7 +4,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Each is a module here with `run(options) -> Iterable[Table]`. It is imported only if it is run.
-SUITES = ("kems", "scenarios", "rooms", "vault", "share", "decrypt", "startup", "claims", "latency", "handshake", "tls")
+SUITES = (
+    "kems",
+    "scenarios",
+    "rooms",
+    "vault",
+    "share",
+    "send",
+    "decrypt",
+    "first_sync",
+    "files",
+    "startup",
+    "claims",
+    "latency",
+    "handshake",
+    "tls",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +34,11 @@ class Options:
     room_sizes: tuple[int, ...] = (10, 50, 100, 200, 500, 1000)
     vault_bytes: int = 150_000
     share_devices: int = 500
+    send_devices: tuple[int, ...] = (10, 100, 1000, 5000)
+    sends: int = 60
     events: int = 2000
+    sync_rooms: tuple[int, ...] = (100, 1000, 5000)
+    file_bytes: int = 500_000_000
     room_keys: int = 100_000
     claim_devices: int = 100
     samples: int = 80
@@ -37,7 +56,11 @@ QUICK = Options(
     messages=6,
     room_sizes=(4, 8),
     share_devices=4,
+    send_devices=(3, 5, 8),
+    sends=3,
     events=20,
+    sync_rooms=(3, 12),
+    file_bytes=300_000,
     room_keys=100,
     claim_devices=3,
     samples=3,
