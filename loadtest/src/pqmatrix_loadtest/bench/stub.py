@@ -5,8 +5,11 @@ The stub has a process of its own, so the processor time of this one is the clie
 
 import asyncio
 import io
+import math
+import os
 import secrets
 import sys
+from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -19,11 +22,14 @@ import nio
 
 from ..homeserver import Account, answers
 from ..processes import Process, free_port
-from .live import CLIENTS, OURS, log_in, ok, quieten_nio, settle
-from .measure import check
+from .live import CLIENTS, log_in, ok, quieten_nio, settle
+from .measure import BenchError, check
 from .options import Options
 from .report import Table
 from .synapse_shapes import Json, new_room
+
+# Fewer devices than this are not worth the start of another process.
+_DEVICES_PER_WORKER = 100
 
 
 def run_on_stub(measure: Callable[["Stub", Options], Awaitable[list[Table]]], options: Options) -> list[Table]:
@@ -61,9 +67,13 @@ class Stub:
             stack.callback(process.stop)
             process.wait_until(lambda: answers(port, "/stub/counters"))
             stub = cls(f"http://127.0.0.1:{port}", folder, stack)
-            yield stub
-            unknown = (await stub._call("GET", "counters"))["unknown_requests"]
-            check(not unknown, f"the stub homeserver cannot answer {', '.join(unknown[:3])}")
+            try:
+                yield stub
+            except BenchError:
+                # A request without an answer is the likely cause, and says more.
+                await stub._check_all_was_answered()
+                raise
+            await stub._check_all_was_answered()
 
     def new_folder(self) -> Path:
         return Path(mkdtemp(dir=self._folder))
@@ -79,17 +89,12 @@ class Stub:
     async def crowd(self, size: int) -> list[str]:
         """Users with one device each, which publishes its keys and goes offline. Both clients can reach it.
 
-        The stub tells these devices that their pools are full, because making one-time keys would take most of
-        the time. Senders get their fallback keys.
+        Other processes make the devices. That takes most of a suite's time, and would swamp a profile of this one.
         """
         user_ids = [new_user() for _ in range(size)]
         await self._call("PUT", "offline", user_ids)
-        for user_id in user_ids:
-            client = log_in(CLIENTS[OURS], self.url, new_device(user_id), None)
-            try:
-                ok(await client.keys_upload())
-            finally:
-                await client.close()
+        workers = min(os.cpu_count() or 1, math.ceil(size / _DEVICES_PER_WORKER))
+        await asyncio.gather(*(self._publish(user_ids[start::workers]) for start in range(workers)))
         return user_ids
 
     async def room(self, members: Sequence[str]) -> str:
@@ -104,6 +109,21 @@ class Stub:
     async def to_device_events(self) -> int:
         """How many have been sent so far, by anyone."""
         return int((await self._call("GET", "counters"))["to_device_events"])
+
+    async def _publish(self, user_ids: Sequence[str]) -> None:
+        command = sys.executable, "-m", f"{__package__}.stub_crowd", self.url
+        worker = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stderr=PIPE)
+        try:
+            _, errors = await worker.communicate("\n".join(user_ids).encode())
+        finally:
+            if worker.returncode is None:
+                worker.kill()
+                await worker.wait()
+        check(worker.returncode == 0, f"offline devices could not publish their keys: {errors.decode().strip()}")
+
+    async def _check_all_was_answered(self) -> None:
+        unanswered = (await self._call("GET", "counters"))["unanswered"]
+        check(not unanswered, f"the stub homeserver cannot answer {', '.join(unanswered[:3])}")
 
     async def _call(self, method: str, path: str, body: object = None) -> Any:
         data = None if body is None else io.BytesIO(msgspec.json.encode(body))

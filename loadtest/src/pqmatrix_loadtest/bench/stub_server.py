@@ -16,8 +16,6 @@ from .synapse_shapes import Json, event, joined_room
 
 _CLIENT = "/_matrix/client/{version}"
 _MAX_REQUEST_BYTES = 2**30
-# What a device that keeps no one-time keys is told that it has. No client refills such a pool.
-_FULL_POOL = 500
 
 
 @dataclass
@@ -50,12 +48,13 @@ class _Server:
     def __init__(self) -> None:
         self._position = 0
         self._devices: dict[str, dict[str, _Device]] = defaultdict(lambda: defaultdict(_Device))
+        # Users who never sync, so their to-device events are counted and dropped.
         self._offline: set[str] = set()
         self._rooms: dict[str, _Room] = {}
         # The rooms of a user's first sync, already encoded.
         self._prepared: dict[str, msgspec.Raw] = {}
         self._to_device_events = 0
-        self._unknown_requests: set[str] = set()
+        self._unanswered: set[str] = set()
 
     def application(self) -> web.Application:
         routes: list[tuple[str, str, Callable[[_Call], object]]] = [
@@ -88,7 +87,10 @@ class _Server:
             user_id, device_id = token.split(",")
             body = msgspec.json.decode(await request.read() or b"{}")
             arguments = {**request.query, **request.match_info}
-            return _json(answer(_Call(user_id, self._devices[user_id][device_id], device_id, arguments, body)))
+            try:
+                return _json(answer(_Call(user_id, self._devices[user_id][device_id], device_id, arguments, body)))
+            except KeyError:  # Such as the state of a room that exists only in a prepared sync.
+                return await self._unknown(request)
 
         return handle
 
@@ -125,8 +127,6 @@ class _Server:
         return {"one_time_key_counts": self._counts(call)}
 
     def _counts(self, call: _Call) -> dict[str, int]:
-        if call.user_id in self._offline:
-            return dict.fromkeys(("signed_curve25519", "org.pqmatrix.one_time.v1"), _FULL_POOL)
         return {"signed_curve25519": 0} | {algorithm: len(pool) for algorithm, pool in call.device.one_time.items()}
 
     def _query(self, call: _Call) -> Json:
@@ -179,13 +179,13 @@ class _Server:
         return self._position
 
     async def _unknown(self, request: web.Request) -> web.Response:
-        self._unknown_requests.add(f"{request.method} {request.path}")
+        self._unanswered.add(f"{request.method} {request.path}")
         return await _missing("M_UNRECOGNIZED")(request)
 
     # What a suite sets up and reads.
 
     async def _counters(self, _: web.Request) -> web.Response:
-        return _json({"to_device_events": self._to_device_events, "unknown_requests": sorted(self._unknown_requests)})
+        return _json({"to_device_events": self._to_device_events, "unanswered": sorted(self._unanswered)})
 
     async def _add_offline(self, request: web.Request) -> web.Response:
         self._offline.update(await request.json())
