@@ -65,7 +65,17 @@ def test_the_command_prints_and_writes_each_row_with_its_baseline(bench, capsys)
 
 @pytest.mark.parametrize(
     "arguments",
-    [("--room-sizes", "2"), ("--rounds", "0"), ("--seconds", "nan"), ("--suites", "x"), ("--openmls", "/missing")],
+    [
+        ("--room-sizes", "2"),
+        ("--rounds", "0"),
+        ("--seconds", "nan"),
+        ("--suites", "x"),
+        ("--openmls", "/missing"),
+        ("--send-devices", "10", "1"),
+        ("--sends", "0"),
+        ("--sync-rooms", "0"),
+        ("--file-bytes", "0"),
+    ],
 )
 def test_bad_options_are_refused(bench, arguments):
     with pytest.raises(SystemExit, match="2"):

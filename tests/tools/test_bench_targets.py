@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import pytest
+import vodozemac
 
 from pqmatrix_loadtest.bench import claims, decrypt, handshake, latency, share, startup
+from pqmatrix_loadtest.bench.bare_megolm import plaintext_for
 from pqmatrix_loadtest.bench.live import Live
 from pqmatrix_loadtest.bench.measure import BenchError
 from pqmatrix_loadtest.bench.options import QUICK
@@ -34,12 +36,26 @@ async def test_only_the_first_share_sends_ciphertexts(live):
     assert 1200 < stock["sent_per_device_bytes"] < 1600
     assert table.targets[0].value == later["sent_bytes"] / stock["sent_bytes"]
     assert table.targets[0].is_met
+    assert [target.wording for target in table.targets[1:3]] == ["at least 6 times", "at least 12 times"]
 
 
 async def test_both_clients_decrypt_across_a_rotation(live):
     [table] = await decrypt.measure(live, replace(QUICK, events=101))
-    [(stock, ours)] = pairs(table)
-    assert stock.keys() == ours.keys() == {"events_per_second", "cpu_per_event_us"}
+    stock, ours, bare = table.rows
+    assert [row.labels["client"] for row in table.rows] == ["stock nio", "pqmatrix", "vodozemac, bare"]
+    assert ours.baseline is bare.baseline is stock
+    assert all(row.values.keys() == {"events_per_second", "cpu_per_event_us"} for row in table.rows)
+    [target] = table.targets
+    assert (target.value, target.wording) == (ours.ratio("events_per_second"), "at least 4 times")
+
+
+@pytest.mark.parametrize("length", [1, 15, 16, 150])
+def test_bare_vodozemac_gets_messages_as_long_as_the_clients(length):
+    def message_bytes(plaintext):
+        return len(vodozemac.GroupSession().encrypt(plaintext).to_bytes())
+
+    wanted = message_bytes(b"x" * length)
+    assert message_bytes(plaintext_for(wanted)) == wanted
 
 
 async def test_each_claim_brings_a_key(live):
