@@ -48,7 +48,7 @@ async def measure(live: Live, options: Options) -> list[Table]:
     target = Target("Room events decrypted a second, over stock nio", ours.ratio("events_per_second"), 4, at_least=True)
     notes = [
         f"Each sync has up to {_BATCH} events under a key of their own, and comes from a stub on loopback.",
-        f"Bare vodozemac only decrypts messages as long as pqmatrix's, {length} bytes. It is the ceiling.",
+        f"Bare vodozemac only decrypts messages as long as pqmatrix's, {length} bytes, on one thread.",
     ]
     return [Table("decrypt", "Decrypting room events through the client", [stock, ours, bare], notes, [target])]
 
