@@ -4,7 +4,7 @@ import nio
 import pytest
 
 from pqmatrix import Unreadable
-from pqmatrix._machine.devices import Identity, Pin
+from pqmatrix._machine.identities.devices import Identity, Pin
 from support.services import on
 from support.world import ok
 

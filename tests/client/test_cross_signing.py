@@ -6,7 +6,7 @@ import nio
 import pytest
 
 from pqmatrix import CrossSigningError
-from pqmatrix._machine.http import call, client_path
+from pqmatrix._machine.base.flows import call, client_path
 from support.world import ok
 
 

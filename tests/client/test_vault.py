@@ -14,9 +14,9 @@ from unpaddedbase64 import decode_base64
 
 from pqmatrix import Unreadable, VaultError
 from pqmatrix._core import CryptoError
-from pqmatrix._machine.room_keys import Label
-from pqmatrix._machine.vault_record import Record
-from pqmatrix._machine.wire import MEGOLM, SIGNATURE_FIELD
+from pqmatrix._machine.backup.vault_record import Record
+from pqmatrix._machine.base.wire import MEGOLM, SIGNATURE_FIELD
+from pqmatrix._machine.group.inbound import Label
 from pqmatrix_loadtest.homeserver import Homeserver
 from support.reference import h, kdf, var
 from support.services import both_databases, on

@@ -7,8 +7,8 @@ import json
 from pathlib import Path
 
 from pqmatrix import Settings
-from pqmatrix._machine import store
-from pqmatrix._machine.vault_record import Record
+from pqmatrix._machine.backup.vault_record import Record
+from pqmatrix._machine.store import database as store
 from support.actors import Actor, ClassicalActor
 from support.fake_server import FakeServer
 from support.world import encryption

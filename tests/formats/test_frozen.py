@@ -9,7 +9,7 @@ import pytest
 
 from formats.freeze import ALICE, BOB, PASSPHRASE, ROOMS
 from pqmatrix import Protection
-from pqmatrix._machine import store
+from pqmatrix._machine.store import database as store
 from pqmatrix_loadtest.bench.driver import Driver
 from pqmatrix_synapse._migrate import migrate
 from pqmatrix_synapse._sql import Transaction

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pqmatrix._machine.devices import Identity, Trust
-from pqmatrix._machine.room_keys import Label
-from pqmatrix._machine.wire import Origin
+from pqmatrix._machine.base.wire import Origin
+from pqmatrix._machine.group.inbound import Label
+from pqmatrix._machine.identities.devices import Identity, Trust
 from support.actors import Actor
 from support.fake_server import FakeServer
 from support.world import CLASSICAL, PQ, encryption

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from pqmatrix._core import Keyring
-from pqmatrix._machine.limits import POOL_MIN
+from pqmatrix._machine.base.limits import POOL_MIN
 from pqmatrix_loadtest.homeserver import Homeserver
 from pqmatrix_loadtest.postgres import Postgres
 from pqmatrix_synapse._config import Config

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from pqmatrix import Unreadable, VaultError
-from pqmatrix._machine import limits
+from pqmatrix._machine.base import limits
 from support.adversary import Eavesdropper
 from support.forger import Forger
 from support.reference import Oracles

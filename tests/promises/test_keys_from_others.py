@@ -8,9 +8,9 @@ import pytest
 from unpaddedbase64 import encode_base64
 
 from pqmatrix import Unreadable
-from pqmatrix._machine import wire
-from pqmatrix._machine.http import call, client_path
-from pqmatrix._machine.signatures import sign
+from pqmatrix._machine.base import wire
+from pqmatrix._machine.base.flows import call, client_path
+from pqmatrix._machine.identities.signatures import sign
 from support.hostile import Impostor, junk_session, run, send_payload
 from support.world import PQ, ok, readable
 

@@ -8,7 +8,7 @@ import pytest
 from unpaddedbase64 import decode_base64
 
 from pqmatrix import Unreadable
-from pqmatrix._machine import wire
+from pqmatrix._machine.base import wire
 from support.forger import Forger, Session
 from support.hostile import Impostor, inject_events, junk_session, session_held_by
 from support.world import CLASSICAL, HOUR, PQ, ok, readable

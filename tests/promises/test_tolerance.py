@@ -3,7 +3,7 @@
 import msgspec
 
 from pqmatrix._core import verify_prekeys
-from pqmatrix._machine import wire
+from pqmatrix._machine.base import wire
 from support.forger import Forger
 from support.reference import label
 from support.world import PQ

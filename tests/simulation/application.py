@@ -6,8 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from pqmatrix import Unreadable
-from pqmatrix._machine.sync_body import events_of
-from pqmatrix._machine.wire import POLICY_FIELD
+from pqmatrix._machine.base.sync_body import events_of
+from pqmatrix._machine.base.wire import POLICY_FIELD
 from pqmatrix_loadtest.driving import encrypted_events, rooms_of
 from simulation.ledger import Tap
 from support.actors import Actor

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from unpaddedbase64 import decode_base64, encode_base64
 
-from pqmatrix._machine import wire
-from pqmatrix._machine.http import RequestFailed
-from pqmatrix._machine.olm import OlmMessage
-from pqmatrix._machine.policy import Floor
+from pqmatrix._machine.base import wire
+from pqmatrix._machine.base.flows import RequestFailed
+from pqmatrix._machine.base.policy import Floor
+from pqmatrix._machine.pairwise.olm import OlmMessage
 from simulation.application import ENCRYPTION, Application
 from support.actors import ClassicalActor
 from support.world import encryption

@@ -1,12 +1,12 @@
 """Each of these takes one defence out of the machine, to show that the simulation would notice."""
 
 from pqmatrix import Protection
-from pqmatrix._machine import epochs
-from pqmatrix._machine.epochs import Epochs
-from pqmatrix._machine.peer_keys import PeerKeys
-from pqmatrix._machine.room_keys import RoomKeys
-from pqmatrix._machine.room_tracker import RoomTracker
-from pqmatrix._machine.timeline import Timeline
+from pqmatrix._machine.group import epochs
+from pqmatrix._machine.group.epochs import Epochs
+from pqmatrix._machine.group.inbound import RoomKeys
+from pqmatrix._machine.prekeys.theirs import PeerKeys
+from pqmatrix._machine.receiving.decryption import Timeline
+from pqmatrix._machine.rooms.tracker import RoomTracker
 
 
 def trust_every_sync(monkeypatch):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unpaddedbase64 import encode_base64
 
 from pqmatrix._core import sealed_session_id, wrap_prekey_id
-from pqmatrix._machine import wire
+from pqmatrix._machine.base import wire
 
 
 class Copy(NamedTuple):

@@ -3,7 +3,7 @@
 import random
 
 from pqmatrix import Settings
-from pqmatrix._machine.policy import PolicyError
+from pqmatrix._machine.base.policy import PolicyError
 from simulation.application import ENCRYPTION, FILTERS, Application
 from simulation.hostile import Hostile
 from simulation.ledger import Ledger

@@ -3,7 +3,7 @@
 import sqlite3
 
 from pqmatrix import StoreError
-from pqmatrix._machine.http import RequestFailed, Response
+from pqmatrix._machine.base.flows import RequestFailed, Response
 from simulation.oracle import Violation
 from support.actors import Crash
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pqmatrix import Protection, Unreadable
 from pqmatrix._core import megolm_index
-from pqmatrix._machine.wire import MARKER_FIELD, SIGNATURE_FIELD
+from pqmatrix._machine.base.wire import MARKER_FIELD, SIGNATURE_FIELD
 from simulation.application import (
     AUTHENTICATED,
     ENCRYPTION,

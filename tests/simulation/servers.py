@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import msgspec
 from unpaddedbase64 import decode_base64
 
-from pqmatrix._machine.http import Response
-from pqmatrix._machine.module_api import PREFIX, server_of
-from pqmatrix._machine.wire import ROTATING_ALGORITHM
+from pqmatrix._machine.base.flows import Response
+from pqmatrix._machine.base.wire import ROTATING_ALGORITHM
+from pqmatrix._machine.homeserver.module_api import PREFIX, server_of
 from simulation.syncs import room_news, state_of, until_leave
 from support.fake_server import FakeServer
 

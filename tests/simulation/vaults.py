@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from pqmatrix import Protection, Unreadable, VaultError
-from pqmatrix._machine.vault_record import Record
+from pqmatrix._machine.backup.vault_record import Record
 from simulation.oracle import VAULT
 
 

@@ -8,7 +8,7 @@ import vodozemac
 from canonicaljson import encode_canonical_json
 from unpaddedbase64 import decode_base64
 
-from pqmatrix._machine.http import PAUSE
+from pqmatrix._machine.base.flows import PAUSE
 from pqmatrix._machine.machine import Machine
 from pqmatrix_loadtest.bench.driver import Driver
 from support.fake_server import copy_database

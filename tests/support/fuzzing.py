@@ -23,10 +23,10 @@ from synapse.module_api.errors import SynapseError
 from unpaddedbase64 import encode_base64
 
 from pqmatrix import VaultError
-from pqmatrix._machine import wire
-from pqmatrix._machine.http import RequestFailed, Response
-from pqmatrix._machine.policy import Floor, PolicyError
-from pqmatrix._machine.vault_record import Record
+from pqmatrix._machine.backup.vault_record import Record
+from pqmatrix._machine.base import wire
+from pqmatrix._machine.base.flows import RequestFailed, Response
+from pqmatrix._machine.base.policy import Floor, PolicyError
 from pqmatrix._nio import events, key_files
 from pqmatrix_synapse._devices import Address
 from pqmatrix_synapse._messages import KeyUpload

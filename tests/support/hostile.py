@@ -4,7 +4,7 @@ import os
 
 from unpaddedbase64 import decode_base64
 
-from pqmatrix._machine.policy import Floor
+from pqmatrix._machine.base.policy import Floor
 from support.forger import Forger, Session
 from support.reference import Device, var
 

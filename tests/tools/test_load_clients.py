@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from pqmatrix import Settings
-from pqmatrix._machine.http import Response
+from pqmatrix._machine.base.flows import Response
 from pqmatrix_loadtest.driving import encrypted_events, run_flow
 from pqmatrix_loadtest.homeserver import Account
 from pqmatrix_loadtest.load.clients import Classical, PostQuantum

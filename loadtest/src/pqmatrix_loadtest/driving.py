@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from pqmatrix import Unreadable
-from pqmatrix._machine.http import Flow, Request, Response
+from pqmatrix._machine.base.flows import Flow, Request, Response
 from pqmatrix._machine.machine import Machine
-from pqmatrix._machine.timeline import Decrypted
+from pqmatrix._machine.receiving.decryption import Decrypted
 
 T = TypeVar("T")
 Json = dict[str, Any]

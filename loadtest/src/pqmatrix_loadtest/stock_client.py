@@ -14,9 +14,9 @@ from typing import NamedTuple
 import msgspec
 import vodozemac
 
-from pqmatrix._machine import limits
-from pqmatrix._machine.http import Flow, batches, call, client_path
-from pqmatrix._machine.wire import MEGOLM, OLM_KEY_ALGORITHM
+from pqmatrix._machine.base import limits
+from pqmatrix._machine.base.flows import Flow, batches, call, client_path
+from pqmatrix._machine.base.wire import MEGOLM, OLM_KEY_ALGORITHM
 
 from .driving import Json, rooms_of
 from .stock_olm import Peer, StockOlm

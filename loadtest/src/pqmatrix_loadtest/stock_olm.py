@@ -11,7 +11,7 @@ import vodozemac
 from canonicaljson import encode_canonical_json
 from unpaddedbase64 import decode_base64, encode_base64
 
-from pqmatrix._machine.wire import MEGOLM, OLM, OLM_KEY_ALGORITHM
+from pqmatrix._machine.base.wire import MEGOLM, OLM, OLM_KEY_ALGORITHM
 
 from .driving import Json
 

@@ -1,6 +1,6 @@
 """Keeps the store bounded. Room keys, replay marks, pins and policies are kept for ever; the rest expires."""
 
-from . import limits
+from .base import limits
 from .context import Context
 
 _PENDING = (

@@ -9,10 +9,10 @@ from typing import Any
 
 from .._core import CryptoError, Descriptor, Keyring
 from .._types import SUITES, Settings, StoreError, strength
-from . import limits
-from .http import PAUSE, Flow
-from .store import LIST, Store, as_list
-from .wire import MALFORMED, Origin
+from .base import limits
+from .base.flows import PAUSE, Flow
+from .base.wire import MALFORMED, Origin
+from .store.database import LIST, Store, as_list
 
 logger = logging.getLogger("pqmatrix")
 

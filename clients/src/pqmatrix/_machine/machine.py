@@ -9,50 +9,50 @@ from typing import Any, cast
 
 from .._core import Keyring
 from .._types import MODES, Blocker, Mode, Obstacle, Protection, RoomStatus, Settings, VaultError
-from . import limits
-from .absent_readers import AbsentReaders
-from .answering import Answering
-from .asking import Asking
-from .channels import Channels
-from .classical_inbox import ClassicalInbox
+from .backup.nio_store import Legacy
+from .backup.vault import Vault
+from .base import limits
+from .base.flows import Flow, RequestFailed
+from .base.policy import REQUIRED, Floor, PolicyError
 from .clean_up import clean_up
 from .context import Context, lock_keyring, logger, open_keyring
-from .cross_signing import CrossSigning
-from .delivery import Delivery
-from .device_lists import DeviceLists
-from .devices import Device, Devices, Listing
-from .epochs import Epochs
-from .http import Flow, RequestFailed
-from .inbox import Inbox
-from .legacy import Legacy
-from .missing_keys import MissingKeys
-from .module_api import ModuleApi
-from .olm import Olm
-from .outbound import Outbound, Session
-from .outbox import Outbox
-from .owed_keys import OwedKeys
-from .peer_keys import PeerKeys
-from .policy import REQUIRED, Floor, PolicyError
-from .prekeys import Prekeys
-from .publisher import Publisher
-from .rekeys import Rekeys
-from .replays import Replays
-from .restore_check import RestoreCheck
-from .room_keys import RoomKeys
-from .room_tracker import RoomTracker
-from .rooms import Rooms
-from .secret_storage import SecretStorage
-from .sender import Sender
-from .sent_labels import SentLabels
-from .signers import Signers
-from .store import Store
-from .sync import SyncReader
-from .sync_filters import SyncFilters
-from .sync_history import SyncHistory
-from .timeline import Timeline
-from .unsealer import Unsealer
-from .vault import Vault
-from .wants import Wants
+from .group.epochs import Epochs
+from .group.inbound import RoomKeys
+from .group.outbound import Outbound, Session
+from .group.rekeys import Rekeys
+from .group.replays import Replays
+from .homeserver.module_api import ModuleApi
+from .identities.cross_signing import CrossSigning
+from .identities.device_lists import DeviceLists
+from .identities.devices import Device, Devices, Listing
+from .identities.secret_storage import SecretStorage
+from .identities.signers import Signers
+from .key_requests.incoming import Answering
+from .key_requests.outgoing import Asking
+from .pairwise.channels import Channels
+from .pairwise.olm import Olm
+from .pairwise.queue import Outbox
+from .prekeys.ours import Prekeys
+from .prekeys.publisher import Publisher
+from .prekeys.theirs import PeerKeys
+from .receiving.decryption import Timeline
+from .receiving.missing_keys import MissingKeys
+from .receiving.sealed_keys import Unsealer
+from .rooms.restore_check import RestoreCheck
+from .rooms.state import Rooms
+from .rooms.sync_filters import SyncFilters
+from .rooms.sync_history import SyncHistory
+from .rooms.tracker import RoomTracker
+from .sending.delivery import Delivery
+from .sending.owed_keys import OwedKeys
+from .sending.sender import Sender
+from .sending.sent_labels import SentLabels
+from .sending.unreachable_users import AbsentReaders
+from .store.database import Store
+from .store.outgoing_requests import Wants
+from .sync.olm_to_device import ClassicalInbox
+from .sync.pq_to_device import Inbox
+from .sync.reader import SyncReader
 
 
 class Machine:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import nio
 
-from .._machine.audience import UnverifiedDevice
-from .._machine.policy import PolicyError
+from .._machine.base.policy import PolicyError
+from .._machine.rooms.recipients import UnverifiedDevice
 from .private.client import BaseClient, Crypto
 
 

@@ -9,10 +9,10 @@ from uuid import uuid4
 import nio
 from nio.crypto import OlmDevice
 
-from .._machine import limits, wire
+from .._machine.base import limits, wire
+from .._machine.base.flows import Flow, RequestFailed
 from .._machine.context import logger
-from .._machine.http import Flow, RequestFailed
-from .._machine.outbound import Session
+from .._machine.group.outbound import Session
 from .._types import ML_KEMS, MODES, MlKem, Mode, Protection, RoomStatus, Settings, StoreError, Unreadable, check_choice
 from . import events, fingerprints, key_files
 from .cross_signing import CrossSigningMethods

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from .._machine.http import RequestFailed
+from .._machine.base.flows import RequestFailed
 from .._types import CrossSigningError
 from .access import MachineAccess
 

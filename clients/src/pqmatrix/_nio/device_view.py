@@ -4,7 +4,7 @@ from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 
 from nio.crypto import DeviceStore, OlmDevice, TrustState
 
-from .._machine.devices import Device, Listing, Trust
+from .._machine.identities.devices import Device, Listing, Trust
 from .._machine.machine import Machine
 
 # Of a device id's identities, nio is shown the listed one, and the pinned one before a downgraded one.

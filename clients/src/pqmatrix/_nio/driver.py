@@ -7,8 +7,8 @@ from typing import TypeVar
 import aiohttp
 import nio
 
+from .._machine.base.flows import PAUSE, Flow, Request, RequestFailed, Response
 from .._machine.context import logger
-from .._machine.http import PAUSE, Flow, Request, RequestFailed, Response
 from .._machine.machine import Machine
 
 T = TypeVar("T")

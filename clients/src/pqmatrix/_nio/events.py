@@ -7,10 +7,10 @@ from typing import Any
 
 import nio
 
-from .._machine import wire
+from .._machine.base import wire
+from .._machine.base.sync_body import dig
 from .._machine.context import logger
-from .._machine.sync_body import dig
-from .._machine.timeline import Decrypted
+from .._machine.receiving.decryption import Decrypted
 from .._types import Protection, Unreadable
 
 RoomEvent = nio.Event | nio.BadEvent | nio.UnknownBadEvent

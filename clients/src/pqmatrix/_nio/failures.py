@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import nio
 
-from .._machine.http import RequestFailed
+from .._machine.base.flows import RequestFailed
 
 E = TypeVar("E", bound=nio.ErrorResponse)
 

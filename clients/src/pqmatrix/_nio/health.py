@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import nio
 
-from .._machine import wire
-from .._machine.http import RequestFailed
-from .._machine.module_api import PREFIX
+from .._machine.base import wire
+from .._machine.base.flows import RequestFailed
+from .._machine.homeserver.module_api import PREFIX
 from .._types import Blocker, VaultError
 from .client import AsyncClient
 from .failures import as_response

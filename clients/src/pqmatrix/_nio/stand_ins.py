@@ -5,10 +5,10 @@ from typing import Any
 import nio
 from nio.crypto import OlmDevice, OutgoingKeyRequest, Sas
 
-from .._machine import wire
-from .._machine.devices import Trust
+from .._machine.base import wire
+from .._machine.base.policy import Floor
+from .._machine.identities.devices import Trust
 from .._machine.machine import Machine
-from .._machine.policy import Floor
 from . import events
 from .device_view import DeviceView
 from .verification import Verifications

@@ -8,10 +8,10 @@ import nio
 from nio.crypto.sessions import derive_pickle_key
 from nio.store import SqliteMemoryStore
 
-from .._machine import wire
+from .._machine.backup.nio_store import Legacy, LegacyDevice
+from .._machine.base import wire
 from .._machine.context import PUBLIC_PICKLE_KEYS
-from .._machine.devices import Identity, Trust
-from .._machine.legacy import Legacy, LegacyDevice
+from .._machine.identities.devices import Identity, Trust
 from .._machine.machine import Machine
 from .._types import Settings, StoreError
 

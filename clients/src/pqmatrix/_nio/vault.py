@@ -3,10 +3,10 @@
 import asyncio
 from typing import TypeVar
 
-from .._machine import limits
+from .._machine.backup.vault_record import Record
+from .._machine.base import limits
+from .._machine.base.flows import Flow, RequestFailed
 from .._machine.context import logger
-from .._machine.http import Flow, RequestFailed
-from .._machine.vault_record import Record
 from .._types import StoreError, VaultError, VaultStatus
 from .access import MachineAccess
 

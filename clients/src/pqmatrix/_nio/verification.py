@@ -7,7 +7,7 @@ from nio.crypto import OlmDevice, SasState
 
 from .._core import Descriptor
 from .._machine.context import logger
-from .._machine.devices import Trust
+from .._machine.identities.devices import Trust
 from .device_view import DeviceView
 from .private.sas import Sas
 

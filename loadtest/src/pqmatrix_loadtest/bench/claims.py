@@ -9,9 +9,9 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
-from pqmatrix._machine import limits, wire
-from pqmatrix._machine.http import client_path
-from pqmatrix._machine.module_api import PREFIX
+from pqmatrix._machine.base import limits, wire
+from pqmatrix._machine.base.flows import client_path
+from pqmatrix._machine.homeserver.module_api import PREFIX
 
 from ..homeserver import Account
 from .live import Live, run_live

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pqmatrix import Settings
-from pqmatrix._machine.http import Flow, Request, Response
+from pqmatrix._machine.base.flows import Flow, Request, Response
 from pqmatrix._machine.machine import Machine
 
 from ..driving import Json, encrypted_events, read_events, run_flow

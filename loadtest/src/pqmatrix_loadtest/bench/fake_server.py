@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import msgspec
 from synapse.module_api.errors import SynapseError
 
-from pqmatrix._machine.http import Request, Response
+from pqmatrix._machine.base.flows import Request, Response
 from pqmatrix_synapse._config import Config
 from pqmatrix_synapse._devices import Address
 from pqmatrix_synapse._migrate import migrate

@@ -11,8 +11,8 @@ from canonicaljson import encode_canonical_json
 
 from pqmatrix import Settings
 from pqmatrix._core import Keyring, inspect_message, verify_prekeys
-from pqmatrix._machine import limits
-from pqmatrix._machine.wire import KeyKind
+from pqmatrix._machine.base import limits
+from pqmatrix._machine.base.wire import KeyKind
 from pqmatrix._types import SUITES
 
 from .measure import check, medians

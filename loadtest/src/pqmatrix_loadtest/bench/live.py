@@ -14,7 +14,7 @@ import nio
 from nio.store import SqliteMemoryStore
 
 import pqmatrix
-from pqmatrix._machine.wire import MEGOLM
+from pqmatrix._machine.base.wire import MEGOLM
 
 from ..homeserver import NO_CLAIM_LIMITS, Account, Homeserver
 from ..postgres import Postgres, find_postgres

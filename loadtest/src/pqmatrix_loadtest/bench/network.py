@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from pqmatrix._machine import wire
-from pqmatrix._machine.http import Request, Response
+from pqmatrix._machine.base import wire
+from pqmatrix._machine.base.flows import Request, Response
 
 from ..driving import Json
 from .fake_server import FakeServer

@@ -9,9 +9,9 @@ from typing import Any, cast
 
 from pqmatrix import Settings
 from pqmatrix._core import Keyring
-from pqmatrix._machine import limits, wire
-from pqmatrix._machine.http import Request, Response
-from pqmatrix._machine.policy import Floor
+from pqmatrix._machine.base import limits, wire
+from pqmatrix._machine.base.flows import Request, Response
+from pqmatrix._machine.base.policy import Floor
 
 from ..driving import Json
 from .driver import Driver

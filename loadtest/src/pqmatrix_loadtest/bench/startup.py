@@ -16,8 +16,8 @@ import nio
 
 from pqmatrix import Settings
 from pqmatrix._core import Keyring
-from pqmatrix._machine import wire
-from pqmatrix._machine.labels import Label
+from pqmatrix._machine.base import wire
+from pqmatrix._machine.group.labels import Label
 from pqmatrix._machine.machine import Machine
 from pqmatrix._nio.stores import open_machine
 from pqmatrix._types import SUITES

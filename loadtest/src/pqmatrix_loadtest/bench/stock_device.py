@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pqmatrix._machine.http import Flow
+from pqmatrix._machine.base.flows import Flow
 
 from ..driving import Json, encrypted_events, run_flow
 from ..stock_client import StockClient

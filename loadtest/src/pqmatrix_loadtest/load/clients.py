@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from pqmatrix import Protection, Settings
-from pqmatrix._machine.http import Flow
+from pqmatrix._machine.base.flows import Flow
 from pqmatrix._machine.machine import Machine
 
 from ..driving import Json, read_events

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from pqmatrix import Settings
-from pqmatrix._machine.http import Request, Response
+from pqmatrix._machine.base.flows import Request, Response
 
 from ..driving import Json
 from ..homeserver import Account

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from pqmatrix._machine.http import Flow, Request, Response, call, client_path
-from pqmatrix._machine.wire import MEGOLM
+from pqmatrix._machine.base.flows import Flow, Request, Response, call, client_path
+from pqmatrix._machine.base.wire import MEGOLM
 
 from .. import limits
 from ..driving import Json, encrypted_events, rooms_of, run_flow

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import msgspec
 
-from pqmatrix._machine.http import Request, Response, client_path
-from pqmatrix._machine.module_api import PREFIX
-from pqmatrix._machine.wire import ROTATING_ALGORITHM, KeyKind
+from pqmatrix._machine.base.flows import Request, Response, client_path
+from pqmatrix._machine.base.wire import ROTATING_ALGORITHM, KeyKind
+from pqmatrix._machine.homeserver.module_api import PREFIX
 
 from ..driving import Json, encrypted_events
 from ..traffic import purpose_of

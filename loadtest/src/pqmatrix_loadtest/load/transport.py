@@ -8,8 +8,8 @@ import gevent
 import msgspec
 from locust.contrib.fasthttp import FastHttpSession
 
-from pqmatrix._machine.http import Request, RequestFailed, Response
-from pqmatrix._machine.module_api import PREFIX
+from pqmatrix._machine.base.flows import Request, RequestFailed, Response
+from pqmatrix._machine.homeserver.module_api import PREFIX
 
 from .. import limits
 from ..homeserver import Account

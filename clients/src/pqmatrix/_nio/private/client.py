@@ -11,12 +11,12 @@ import aiohttp
 import nio
 from nio.crypto import OlmDevice
 
-from ..._machine import limits, wire
+from ..._machine.base import limits, wire
+from ..._machine.base.flows import RequestFailed
+from ..._machine.base.sync_body import dig
 from ..._machine.context import logger
-from ..._machine.http import RequestFailed
 from ..._machine.machine import Machine
-from ..._machine.rooms import ENCRYPTION, state_events
-from ..._machine.sync_body import dig
+from ..._machine.rooms.state import ENCRYPTION, state_events
 from ..._types import StoreError
 from .. import events, failures
 from ..device_view import DeviceView

@@ -1,0 +1,49 @@
+"""An entry of a key export, in the specification's format with two fields of ours."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from unpaddedbase64 import decode_base64, encode_base64
+
+from ..base import wire
+
+_MARKER = "org.pqmatrix.post_quantum"
+_SIGNER = "org.pqmatrix.signer"
+
+
+@dataclass(frozen=True)
+class ExportedKey:
+    room_id: str
+    # An export names the session's device, but no user.
+    origin: wire.Origin
+    session_key: str = field(repr=False)
+    confined: bool
+    signer: wire.Signer | None
+
+    def to_json(self, session_id: str) -> dict[str, Any]:
+        return {
+            "algorithm": wire.MEGOLM,
+            "room_id": self.room_id,
+            "session_id": session_id,
+            "sender_key": self.origin.curve25519,
+            "sender_claimed_keys": {"ed25519": self.origin.ed25519},
+            "forwarding_curve25519_key_chain": [],
+            "session_key": self.session_key,
+            **({_MARKER: True} if self.confined else {}),
+            **({_SIGNER: encode_base64(wire.encode(self.signer))} if self.signer else {}),
+        }
+
+    @classmethod
+    def from_json(cls, entry: Any) -> "ExportedKey":
+        match entry:
+            case {"algorithm": wire.MEGOLM, "room_id": room_id, "sender_key": curve25519, "session_key": str(key)}:
+                claimed, signer = entry.get("sender_claimed_keys"), entry.get(_SIGNER)
+                ed25519 = claimed.get("ed25519", "") if isinstance(claimed, dict) else ""
+                room_id, origin = wire.parse([room_id, ["", curve25519, ed25519]], tuple[wire.Name, wire.Origin])
+                if isinstance(signer, str):
+                    signer = msgspec.msgpack.decode(decode_base64(signer), type=wire.Signer)
+                else:
+                    signer = None
+                return cls(room_id, origin, key, _MARKER in entry, signer)
+        raise ValueError("not a Megolm key")

@@ -1,0 +1,213 @@
+"""The vault on the server: its record, and the room keys that go in and come out."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import msgspec
+from msgspec import Struct
+
+from ... import _core
+from ..._types import VaultError, VaultStatus
+from ..base import limits, wire
+from ..base.flows import Flow, RequestFailed
+from ..context import Part, logger
+from ..group.inbound import RoomKey, RoomKeys
+from ..group.labels import Label, Scope
+from ..homeserver.module_api import Empty, ModuleApi
+from ..identities.signers import Signers
+from ..store.database import LIST, as_list
+from .vault_record import Record
+
+_GONE = "The vault has been deleted"
+_REPLACED = "This device's vault has been deleted, swapped or replaced; restore the present one to go on backing up"
+
+
+class _Totals(Struct):
+    parcels: wire.Time
+    size: wire.Time = msgspec.field(name="bytes")
+
+
+class _Stored(_Totals):
+    id: bytes
+    record: bytes
+
+
+class _Info(Struct):
+    vault: _Stored | None
+    quota: wire.Time
+
+
+class _Page(Struct):
+    parcels: list[tuple[wire.Time, bytes]]
+    more: bool
+
+
+class _Metadata(Struct, array_like=True, omit_defaults=True, tag=1):
+    room_id: str
+    origin: wire.Origin
+    suite: int
+    confined: bool
+    signer: wire.Signer | None = None
+    # True if the label holds only for events that declare it.
+    declared: wire.Addition = False
+
+
+@dataclass
+class Vault(Part):
+    _module: ModuleApi
+    _room_keys: RoomKeys
+    _signers: Signers
+    _last_upload: int = 0
+
+    def status(self) -> Flow[VaultStatus]:
+        info = yield from self._info()
+        size = info.vault.size if info.vault else 0
+        return VaultStatus(bool(info.vault), self.is_connected, self.pending_keys, size, info.quota)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._store.get("vault_writer") is not None
+
+    @property
+    def pending_keys(self) -> int:
+        count: int = self._store.value("SELECT count(*) FROM vault_queue")
+        return count
+
+    def record(self) -> Flow[Record]:
+        stored = yield from self._stored()
+        return Record.decode(stored.record)
+
+    def create(self, record: Record, vault: _core.Vault) -> Flow[None]:
+        yield from self._info()
+        yield from self._module.call("vault/create", {"id": record.id, "record": wire.encode(record)}, Empty)
+        self._connect(record, vault)
+
+    def update(self, record: Record) -> Flow[None]:
+        yield from self._module.call("vault/update", {"id": record.id, "record": wire.encode(record)}, Empty)
+
+    def delete(self) -> Flow[None]:
+        stored = yield from self._stored()
+        yield from self._module.call("vault/delete", {"id": stored.id}, Empty)
+        with self._store.transaction():
+            self._store.set(vault_id=None, vault_writer=None)
+            self._store.run("DELETE FROM vault_queue")
+
+    @property
+    def is_backup_due(self) -> bool:
+        is_time = self._context.elapsed(self._last_upload) >= limits.VAULT_PERIOD
+        return is_time and bool(self._store.run("SELECT 1 FROM vault_queue LIMIT 1")) and self.is_connected
+
+    def back_up(self) -> Flow[None]:
+        """Only ever to the key that this device made or unlocked, whatever the server shows.
+
+        A vault is deleted when its secret has leaked. So nothing is encrypted before the server has said that
+        ours still stands: a refusal of the upload would come too late.
+        """
+        if not self.pending_keys:
+            return
+        info = yield from self._info()
+        if not self.is_connected:
+            raise VaultError(_GONE if info.vault is None else _REPLACED)
+        try:
+            yield from self._upload()
+        except RequestFailed as error:
+            if error.errcode in ("ORG.PQMATRIX.VAULT_REPLACED", "M_NOT_FOUND"):
+                self._store.set(vault_writer=None)
+            raise
+
+    def _upload(self) -> Flow[None]:
+        while rows := self._store.run(
+            """SELECT vault_queue.id, room_keys.* FROM vault_queue JOIN room_keys ON room_keys.id = key
+               ORDER BY vault_queue.id LIMIT ?""",
+            limits.KEYS_PER_PARCEL,
+        ):
+            entries = [self._entry(self._room_keys.decided(RoomKey(*row[1:]))) for row in rows]
+            count = sum(size <= limits.PARCEL_METADATA_BYTES for size in accumulate(len(entry[0]) for entry in entries))
+            parcel = self._context.keyring.vault_pack(self._store.get("vault_writer"), entries[:count])
+            body = {"id": self._store.get("vault_id"), "parcel": parcel}
+            totals = yield from self._module.call("vault/upload", body, _Totals)
+            with self._store.transaction(durable=False):
+                self._store.run(f"DELETE FROM vault_queue WHERE id IN {LIST}", as_list(row[0] for row in rows[:count]))
+                has_shrunk = totals.parcels <= self._store.get("vault_parcels", 0)
+                if has_shrunk and self._context.allow("refill vault", limits.KEY_REPLACEMENTS):
+                    logger.warning("The server has lost part of the vault; backing everything up again")
+                    self._queue_all()
+                self._store.set(vault_parcels=totals.parcels)
+            self._last_upload = self._context.now()
+
+    def restore(self, record: Record, vault: _core.Vault) -> Flow[int]:
+        """Returns the number of entries. Forged ones raise, after all others have been taken."""
+        self._connect(record, vault)
+        after = restored = forged = 0
+        while True:
+            page = yield from self._module.call("vault/fetch", {"id": record.id, "after": after}, _Page)
+            for _, parcel in page.parcels:
+                taken = self._take_parcel(vault, parcel)
+                restored, forged = restored + taken.count(True), forged + taken.count(False)
+            if page.parcels:
+                self._store.set(vault_parcels=page.parcels[-1][0])
+            if not page.more:
+                break
+            if not page.parcels or page.parcels[-1][0] <= after:
+                raise VaultError("The server repeats a page of the vault")
+            after = page.parcels[-1][0]
+        if forged:
+            raise VaultError(
+                f"The vault holds {forged} forged or damaged entries, which were skipped; {restored} were restored"
+            )
+        return restored
+
+    def _take_parcel(self, vault: _core.Vault, parcel: bytes) -> list[bool]:
+        try:
+            entries = self._context.keyring.vault_unpack(vault, parcel)
+        except _core.CryptoError:
+            return [False]
+        with self._store.transaction():
+            last_known = self._store.value("SELECT coalesce(max(id), 0) FROM room_keys")
+            taken = [entry is not None and self._take(*entry) for entry in entries]
+            self._store.run("DELETE FROM vault_queue WHERE key > ?", last_known)
+        return taken
+
+    def _take(self, metadata: bytes, key: _core.StoredKey) -> bool:
+        try:
+            entry = msgspec.msgpack.decode(metadata, type=_Metadata)
+            scope = Scope.DECLARING_EVENTS if entry.declared is True else Scope.ALL_EVENTS
+            label = Label(entry.suite, entry.confined, self._signers.adopt(entry.signer, entry.origin), scope)
+        except wire.MALFORMED:
+            return False
+        self._room_keys.add(entry.room_id, entry.origin, key, label, second_hand=True)
+        return True
+
+    def _entry(self, key: RoomKey) -> tuple[bytes, bytes]:
+        signer, declared = self._room_keys.signer_of(key), key.scope == Scope.DECLARING_EVENTS
+        metadata = _Metadata(key.room_id, key.origin, key.suite, bool(key.confined), signer, declared)
+        return wire.encode(metadata), key.secret
+
+    def _connect(self, record: Record, vault: _core.Vault) -> None:
+        if record.id != self._store.get("vault_id") or not self.is_connected:
+            with self._store.transaction():
+                self._store.set(
+                    vault_id=record.id, vault_writer=self._context.keyring.vault_writer(vault), vault_parcels=0
+                )
+                self._queue_all()
+
+    def _queue_all(self) -> None:
+        self._store.run("REPLACE INTO vault_queue SELECT NULL, id FROM room_keys")
+
+    def _info(self) -> Flow[_Info]:
+        if not (self._module.is_present or (yield from self._module.discover())):
+            raise VaultError("The homeserver did not say whether it offers the vault; try again later")
+        if not self._module.is_present:
+            raise VaultError("The vault needs the pqmatrix module, which this homeserver does not offer")
+        info = yield from self._module.call("vault/info", None, _Info)
+        # For good, so that a server cannot bring a deleted vault back. New keys wait for the next one.
+        if self.is_connected and (info.vault and info.vault.id) != self._store.get("vault_id"):
+            logger.warning("This device's vault has been deleted or replaced, so its backups stop")
+            self._store.set(vault_writer=None)
+        return info
+
+    def _stored(self) -> Flow[_Stored]:
+        info = yield from self._info()
+        if info.vault is None:
+            raise VaultError("This account has no vault")
+        return info.vault

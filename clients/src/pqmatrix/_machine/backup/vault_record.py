@@ -1,0 +1,75 @@
+"""What the server keeps beside a vault's parcels: its public key, and its master key under each secret."""
+
+import base64
+import re
+import secrets
+import unicodedata
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from ..._core import CryptoError, Vault
+from ..._types import VaultError
+from ..base import kems, wire
+
+_PREFIX = "PQV1"
+_RECOVERY_KEY = re.compile(_PREFIX + "[A-Z2-7]{52}")
+# Base32 has no 0, 1 or 8, so those can only be misread letters.
+_LOOKALIKES = str.maketrans("018", "OIB")
+
+
+def _as_recovery_key(text: str) -> str | None:
+    key = re.sub(r"[\s\-\u2010-\u2015\ufeff]", "", text).upper()
+    key = key[: len(_PREFIX)] + key[len(_PREFIX) :].translate(_LOOKALIKES)
+    return key if _RECOVERY_KEY.fullmatch(key) else None
+
+
+def _bound(user_id: str, secret: str) -> str:
+    """The user is part of it, so a server cannot pass off another user's vault that has the same passphrase."""
+    if re.search("[\ud800-\udfff]", secret):
+        raise VaultError("The passphrase is not valid text; check the encoding of the terminal or file")
+    return f"{user_id}\0{unicodedata.normalize('NFKC', secret)}"
+
+
+class Record(Struct, array_like=True, tag=1):
+    """Its methods take a fraction of a second for a passphrase, and may run in any thread."""
+
+    public: bytes
+    recovery_slot: bytes
+    passphrase_slot: bytes | None = None
+
+    @classmethod
+    def create(cls, user_id: str, passphrase: str | None) -> tuple["Record", Vault, str]:
+        """Also returns the recovery key."""
+        vault, key = Vault.generate(kems.STRONGEST), _PREFIX + base64.b32encode(secrets.token_bytes(32)).decode()[:52]
+        record = cls(vault.public, vault.lock(_bound(user_id, key), False))
+        return record.with_passphrase(user_id, vault, passphrase), vault, " ".join(re.findall("....", key))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Record":
+        try:
+            return msgspec.msgpack.decode(data, type=cls)
+        except wire.MALFORMED as error:
+            raise VaultError(f"The vault's record is damaged, or from a newer pqmatrix: {error}") from None
+
+    @property
+    def id(self) -> bytes:
+        return wire.labelled_hash("vault", self.public)
+
+    def with_passphrase(self, user_id: str, vault: Vault, passphrase: str | None) -> "Record":
+        if passphrase is not None and not passphrase.strip():
+            raise VaultError("The passphrase is empty")
+        slot = None if passphrase is None else vault.lock(_bound(user_id, passphrase), True)
+        return Record(self.public, self.recovery_slot, slot)
+
+    def unlock(self, user_id: str, secret: str) -> Vault:
+        for slot, candidate in ((self.recovery_slot, _as_recovery_key(secret)), (self.passphrase_slot, secret)):
+            if slot and candidate:
+                with suppress(CryptoError):
+                    vault = Vault.unlock(slot, _bound(user_id, candidate), kems.STRONGEST)
+                    if vault.public != self.public:
+                        raise VaultError("The server shows a public key that is not this vault's: it has been swapped")
+                    return vault
+        kind = "passphrase or recovery key" if self.passphrase_slot else "recovery key (this vault has no passphrase)"
+        raise VaultError(f"Wrong {kind}, or the vault's record has been tampered with")

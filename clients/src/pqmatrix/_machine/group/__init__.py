@@ -1,0 +1,1 @@
+"""Epochs, rekeys, and outbound and inbound Megolm sessions."""

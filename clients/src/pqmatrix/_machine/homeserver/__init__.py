@@ -1,0 +1,1 @@
+"""The endpoints that several parts call."""

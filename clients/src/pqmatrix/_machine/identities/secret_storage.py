@@ -1,0 +1,153 @@
+"""Matrix's secret storage, as far as cross-signing needs it. Element opens it with the same recovery key."""
+
+import base64
+import re
+import secrets
+from dataclasses import dataclass
+from functools import reduce
+from operator import xor
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import base58
+from msgspec import Meta, Struct
+from unpaddedbase64 import decode_base64
+
+from ..._core import CrossSigningKey, StorageKey
+from ..._types import CrossSigningError
+from ..base import wire
+from ..base.flows import Flow, RequestFailed, call, client_path
+from ..context import Part
+
+T = TypeVar("T")
+_ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
+_DEFAULT_KEY = "m.secret_storage.default_key"
+# With fewer, a server could guess the phrase cheaply from what we store.
+_MIN_ROUNDS = 100_000
+_KEY_PREFIX = b"\x8b\x01"
+
+
+class _Default(Struct):
+    key: wire.Name = ""
+
+
+class _Stretching(Struct):
+    salt: str
+    # Ten times what Element uses.
+    iterations: Annotated[int, Meta(ge=1, le=5_000_000)]
+
+
+class _Description(Struct):
+    algorithm: str
+    iv: str = ""
+    mac: str = ""
+    passphrase: _Stretching | None = None
+
+
+class _Encrypted(Struct):
+    iv: str
+    ciphertext: str
+    mac: str
+
+
+class _Secret(Struct):
+    encrypted: dict[str, _Encrypted] = {}
+
+
+class Unlocked(NamedTuple):
+    id: str
+    key: StorageKey
+    # Old storages have no check value, and any phrase gives some key.
+    is_checked: bool = True
+
+
+class Storage(NamedTuple):
+    id: str
+    description: _Description
+
+    def unlock(self, secret: str) -> Unlocked:
+        """By the recovery key, or by the security phrase, which takes a fraction of a second."""
+        description = self.description
+        if description.algorithm != _ALGORITHM:
+            raise CrossSigningError(
+                f"The account's secret storage uses an unknown algorithm: {description.algorithm!r}"
+            )
+        if secret.strip().upper().startswith("PQV1"):
+            raise CrossSigningError("That is the vault's recovery key. This needs the account's, which begins with Es")
+        try:
+            if raw := _read_recovery_key(secret):
+                key = StorageKey(raw)
+            elif description.passphrase and description.passphrase.iterations >= _MIN_ROUNDS:
+                key = StorageKey.from_passphrase(secret, description.passphrase.salt, description.passphrase.iterations)
+            else:
+                raise CrossSigningError(
+                    "That is no recovery key, or has a typing error. It is 48 characters, and case matters"
+                )
+            if description.mac:
+                key.check(decode_base64(description.iv), decode_base64(description.mac))
+        except wire.MALFORMED:
+            raise CrossSigningError("Wrong recovery key or security phrase for this account") from None
+        return Unlocked(self.id, key, bool(description.mac))
+
+
+@dataclass
+class SecretStorage(Part):
+    def find(self) -> Flow[Storage | None]:
+        default = yield from self._get(_DEFAULT_KEY, _Default)
+        if not (default and default.key):
+            return None
+        description = yield from self._get(f"m.secret_storage.key.{default.key}", _Description)
+        return Storage(default.key, description) if description else None
+
+    def create(self) -> Flow[tuple[Unlocked, str]]:
+        """Also returns the recovery key. Nothing uses it until `make_default`."""
+        raw = secrets.token_bytes(32)
+        storage = Unlocked(secrets.token_hex(16), StorageKey(raw))
+        iv, _, mac = map(_text, storage.key.check_value())
+        yield from self._put(f"m.secret_storage.key.{storage.id}", {"algorithm": _ALGORITHM, "iv": iv, "mac": mac})
+        encoded = base58.b58encode(_KEY_PREFIX + raw + bytes([reduce(xor, _KEY_PREFIX + raw)])).decode()
+        return storage, " ".join(re.findall("....", encoded))
+
+    def make_default(self, storage: Unlocked) -> Flow[None]:
+        return self._put(_DEFAULT_KEY, {"key": storage.id})
+
+    def store(self, storage: Unlocked, name: str, key: CrossSigningKey) -> Flow[None]:
+        return self._put(name, {"encrypted": {storage.id: _Encrypted(*map(_text, storage.key.store(name, key)))}})
+
+    def load(self, storage: Unlocked, name: str) -> Flow[CrossSigningKey]:
+        secret = yield from self._get(name, _Secret)
+        if not (secret and (entry := secret.encrypted.get(storage.id))):
+            raise CrossSigningError(f"The account's secret storage does not hold {name}")
+        try:
+            return storage.key.load(
+                name, (decode_base64(entry.iv), decode_base64(entry.ciphertext), decode_base64(entry.mac))
+            )
+        except wire.MALFORMED:
+            raise CrossSigningError(
+                f"The recovery key does not open {name}: it is wrong, or the entry is damaged"
+            ) from None
+
+    def _get(self, name: str, shape: type[T]) -> Flow[T | None]:
+        try:
+            return (yield from call("GET", self._path(name), None, shape))
+        except RequestFailed as error:
+            if error.errcode == "M_NOT_FOUND":
+                return None
+            raise
+
+    def _put(self, name: str, content: dict[str, Any]) -> Flow[None]:
+        yield from call("PUT", self._path(name), content, dict[str, Any])
+
+    def _path(self, name: str) -> str:
+        return client_path("user", self._context.me.user_id, "account_data", name)
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _read_recovery_key(text: str) -> bytes | None:
+    try:
+        raw = base58.b58decode(re.sub(r"[\s\ufeff]", "", text[:200]))
+    except ValueError:
+        return None
+    return raw[2:-1] if len(raw) == 35 and raw.startswith(_KEY_PREFIX) and not reduce(xor, raw) else None

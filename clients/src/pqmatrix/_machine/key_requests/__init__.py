@@ -1,0 +1,1 @@
+"""Recovery: asking for the keys that we miss, and answering others."""

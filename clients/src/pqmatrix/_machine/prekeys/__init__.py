@@ -1,0 +1,1 @@
+"""Prekeys: ours, other devices', and publishing by either route."""

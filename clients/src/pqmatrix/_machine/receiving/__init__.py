@@ -1,0 +1,1 @@
+"""Turning sealed keys and encrypted room events into labelled plaintext."""

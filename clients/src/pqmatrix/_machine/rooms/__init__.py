@@ -1,0 +1,1 @@
+"""Each room's members and policy, and the devices that get its keys."""

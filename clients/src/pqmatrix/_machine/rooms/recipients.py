@@ -1,0 +1,69 @@
+"""Sorts a room's devices into those that get its keys and those that do not."""
+
+from dataclasses import dataclass, field
+
+from ..._types import Blocker, Obstacle, strength
+from ..base import kems
+from ..base.policy import REQUIRED
+from ..identities.devices import Device, Pin, Trust
+from .state import Room
+
+
+class UnverifiedDevice(Exception):
+    def __init__(self, device: Device) -> None:
+        super().__init__(f"Device {device.device_id} for user {device.user_id} is not verified or blacklisted.")
+        self.device = device
+
+
+@dataclass
+class Audience:
+    post_quantum: list[Device] = field(default_factory=list)
+    classical: list[Device] = field(default_factory=list)
+    # With the obstacle, or None for a blacklisted device.
+    excluded: list[tuple[Device, Obstacle | None]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, room: Room, devices: list[Device]) -> "Audience":
+        audience = cls()
+        for device in devices:
+            obstacle = _obstacle(room, device)
+            if device.trust == Trust.BLACKLISTED:
+                audience.excluded.append((device, None))
+            elif obstacle is None:
+                audience.post_quantum.append(device)
+            elif obstacle is Obstacle.CLASSICAL and room.mode < REQUIRED:
+                audience.classical.append(device)
+            else:
+                audience.excluded.append((device, obstacle))
+        return audience
+
+    @property
+    def readers(self) -> list[Device]:
+        return self.post_quantum + self.classical
+
+    @property
+    def weak(self) -> list[Device]:
+        return [
+            device for device, obstacle in self.excluded if obstacle in (Obstacle.WEAK_KEM, Obstacle.UNAVAILABLE_KEM)
+        ]
+
+    @property
+    def blockers(self) -> list[Blocker]:
+        found = [(device, Obstacle.CLASSICAL) for device in self.classical] + self.excluded
+        return [Blocker(device.user_id, device.device_id, obstacle) for device, obstacle in found if obstacle]
+
+
+def _obstacle(room: Room, device: Device) -> Obstacle | None:
+    if device.downgraded:
+        return Obstacle.DOWNGRADED
+    if device.trust == Trust.CHANGED:
+        return Obstacle.IDENTITY_CHANGED
+    if device.is_classical:
+        return Obstacle.CLASSICAL
+    if not device.is_post_quantum:
+        return Obstacle.UNSUPPORTED
+    if room.is_authenticated and device.pin == Pin.USURPER:
+        return Obstacle.REPLACED
+    if not kems.is_available(device.suite):
+        return Obstacle.UNAVAILABLE_KEM
+    return Obstacle.WEAK_KEM if 0 < strength(device.suite) < room.min_strength else None

@@ -1,0 +1,49 @@
+"""Ends the Megolm sessions that an earlier process left, unless the timeline shows that they are as we hold them.
+
+If this store is an old copy, such a session has since been used, and perhaps given to others.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..._core import megolm_index
+from ..base import wire
+from ..base.encrypted_event import EncryptedEvent
+from ..base.sync_body import dig, list_at
+from ..context import Part
+from ..group.outbound import Outbound
+
+
+@dataclass
+class RestoreCheck(Part):
+    _outbound: Outbound
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._last_inherited: int = self._store.value("SELECT coalesce(max(id), 0) FROM outbound")
+
+    def check(self, room_id: str, room: Any) -> None:
+        """`room` is its part of a sync that hides no event but those in a gap."""
+        if not (self._last_inherited and self._outbound.live(room_id)):
+            return
+        curve25519 = self._context.me.curve25519
+        ours = [e for e in list_at(room, "timeline", "events") if dig(e, "content", "sender_key") == curve25519]
+        if not (self._is_known(ours[-1]) if ours else not dig(room, "timeline", "limited")):
+            self.give_up(room_id)
+
+    def give_up(self, room_id: str | None) -> None:
+        """We cannot see what was sent in this room, or in any."""
+        if self._last_inherited:
+            self._outbound.end_through(self._last_inherited, room_id)
+
+    def finish(self) -> None:
+        """A fresh sync has come, so everything that was sent before this process has been checked."""
+        self._last_inherited = 0
+
+    def _is_known(self, source: Any) -> bool:
+        try:
+            content = wire.parse(source, EncryptedEvent).content
+            known = self._outbound.where("session_id = ?", content.session_id)
+            return bool(known) and megolm_index(content.ciphertext) < known[0].next_index
+        except wire.MALFORMED:
+            return False

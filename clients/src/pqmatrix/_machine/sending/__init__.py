@@ -1,0 +1,1 @@
+"""Choosing a Megolm session for a message, and sharing its key."""

@@ -1,0 +1,31 @@
+"""The label of an event that we send."""
+
+import hashlib
+from typing import Any
+
+from ..._types import Protection
+from ..base.wire import MARKER_FIELD
+from ..context import Part
+
+
+class SentLabels(Part):
+    def note(self, room_id: str, tx_id: str | None, encrypted: dict[str, Any] | None) -> Protection:
+        """`encrypted` is what the machine made of the content, or None if that goes out as it is.
+
+        For a repeated transaction id the server keeps the first event, so the lowest label of all tries holds.
+        `tx_id` is None if it is new and will not be used again.
+        """
+        lowest = None if encrypted and MARKER_FIELD in encrypted else bool(encrypted)
+        if tx_id is not None:
+            name = hashlib.sha256(ascii((room_id, tx_id)).encode()).digest()[:16]
+            with self._store.transaction(durable=False):
+                if lowest is not None:
+                    self._store.run(
+                        """INSERT INTO sent_labels (name, encrypted, created) VALUES (?, ?, ?)
+                           ON CONFLICT DO UPDATE SET encrypted = min(encrypted, excluded.encrypted)""",
+                        *(name, lowest, self._context.now()),
+                    )
+                lowest = self._store.value("SELECT encrypted FROM sent_labels WHERE name = ?", name)
+        if lowest is None:
+            return Protection.POST_QUANTUM
+        return Protection.CLASSICAL if lowest else Protection.NONE

@@ -1,0 +1,1 @@
+"""The store. All SQL is here, and each table has one owner."""

@@ -1,0 +1,1 @@
+"""Reading a sync, and the to-device messages in it."""
