@@ -5,7 +5,7 @@ JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 MLS := --manifest-path loadtest/openmls/Cargo.toml
 
-.PHONY: setup demo test test-defaults test-release test-kill test-install test-old-synapse fuzz lint load bench clean
+.PHONY: setup demo test test-fast test-defaults test-release test-kill test-large test-install test-old-synapse fuzz lint load bench clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -36,6 +36,11 @@ test: setup $(JS)/node_modules .tools/liboqs
 	cargo test $(CARGO) --release --locked
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# The core and the machine, without a server.
+test-fast: setup
+	cargo test $(CARGO) --release --locked
+	SIMULATION_STEPS=1000 $(BIN)/pytest --numprocesses 2 $(FAST_TESTS)
+
 # The main client tests again, with Synapse's default caches and rate limits and nio's default client config.
 MAIN_TESTS := $(patsubst %,tests/client/test_%.py,main_job sending receiving recovery authenticated vault)
 test-defaults: setup
@@ -47,6 +52,10 @@ test-release: setup
 
 test-kill: setup
 	$(BIN)/pytest -m kill
+
+# Gigabytes of input under a memory cap.
+test-large: setup
+	$(BIN)/pytest -m large
 
 # Builds the committed tree twice more, outside the checkout.
 test-install: setup
@@ -73,6 +82,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	cargo fmt $(CARGO) --check
 	cargo fmt --manifest-path clients/fuzz/Cargo.toml --check
 	CARGO_TARGET_DIR=clients/target cargo clippy --manifest-path clients/fuzz/Cargo.toml --release --locked -- -D warnings

@@ -120,7 +120,7 @@ impl Keyring {
 
     /// The inverse of [`Keyring::save`].
     pub fn load<T: Stored>(&self, blob: &[u8]) -> Result<T> {
-        serde_json::from_slice(&self.decrypt(T::KIND, blob)?).map_err(|_| MALFORMED)
+        serde_json::from_slice(&self.decrypt(T::KIND, blob)?).map_err(|_| Error::DamagedSecret)
     }
 
     /// Room keys pile up for ever, so they are stored in their compact binary form.
@@ -139,7 +139,9 @@ impl Keyring {
 
     fn decrypt(&self, kind: &str, blob: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
         let mut reader = Reader::new(blob, "stored secret");
-        reader.constant(VERSION, "store version")?;
-        self.store_key.decrypt(&label(kind), reader.rest(), "stored secret")
+        reader
+            .constant(VERSION, "store version")
+            .and_then(|()| self.store_key.decrypt(&label(kind), reader.rest(), "stored secret"))
+            .map_err(|_| Error::DamagedSecret)
     }
 }

@@ -48,6 +48,9 @@ pub enum Error {
     /// A Megolm message that its session signed, but under another ratchet than the one we hold.
     #[error("the key does not open this message of its session")]
     WrongRatchet,
+    /// A blob from our own store that the store key does not open. No peer is to blame.
+    #[error("a stored secret is damaged")]
+    DamagedSecret,
     /// The cryptographic library refused a call.
     #[error("the cryptographic library refused the operation")]
     Library,

@@ -182,7 +182,6 @@ THROUGH_THE_CLIENT = {"/whoami": ("status",), "/sync": ("listen", "--once"), "/l
 
 
 @pytest.mark.large
-@pytest.mark.xfail(strict=True, reason="the client does not limit the answers that it parses")
 @pytest.mark.parametrize("path", THROUGH_THE_CLIENT)
 @pytest.mark.parametrize("answer", ANSWERS)
 async def test_an_answer_that_the_client_parses(profile, site, refused, tmp_path, path, answer):

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from pqmatrix._machine.base import limits
 from pqmatrix._cli.exit_codes import Exit
+from pqmatrix._machine.base import limits
 from support.world import ok
 
 ANSWERS = {

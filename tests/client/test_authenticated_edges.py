@@ -4,7 +4,7 @@ import nio
 import pytest
 
 from pqmatrix import Unreadable
-from pqmatrix._machine.identities.devices import Identity, Pin
+from pqmatrix._machine.store.devices import Identity, Pin
 from support.services import on
 from support.world import ok
 
@@ -44,10 +44,10 @@ async def test_any_first_sight_pins_and_so_does_our_own_identity(world):
     alice, bob, carol = await world.people("alice", "bob", "carol")
 
     def pin_of(client, pq_identity):
-        keys = client.machine.context.me
-        return alice.machine.devices.remember(
+        keys = client.parts.context.me
+        return alice.parts.devices.remember(
             Identity(*client.account[:2], keys.ed25519, keys.curve25519, pq_identity)
         ).pin
 
-    real, other = (client.machine.context.me.pq_identity for client in (bob, carol))
-    assert [pin_of(bob, real), pin_of(bob, other), pin_of(alice, other)] == [Pin.FIRST_SIGHT, Pin.USURPER, Pin.USURPER]
+    real, other = (client.parts.context.me.pq_identity for client in (bob, carol))
+    assert [pin_of(bob, real), pin_of(bob, other), pin_of(alice, other)] == [Pin.FIRST_SIGHT, Pin.VIOLATION, Pin.VIOLATION]

@@ -66,9 +66,9 @@ async def test_it_mends_the_signature_that_the_upgrade_voids(world):
     classical = bot.olm.share_keys()["device_keys"]
     bot.olm.account.shared = True
     # As Element does when its user verifies the bot.
-    signing, run = laptop.machine.cross_signing, laptop._crypto.driver.run
-    storage = (await run(signing.storage.find())).unlock(recovery_key)
-    key = await run(signing.storage.load(storage, "m.cross_signing.self_signing"))
+    signing, run = laptop.parts.cross_signing, laptop._crypto.driver.run
+    storage = (await run(signing._storage.find())).unlock(recovery_key)
+    key = await run(signing._storage.load(storage, "m.cross_signing.self_signing"))
     body = {bot.user_id: {bot.device_id: signing._signed(classical, key)}}
     assert await run(call("POST", client_path("keys", "signatures", "upload"), body, dict)) == {"failures": {}}
 

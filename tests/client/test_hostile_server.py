@@ -101,10 +101,10 @@ async def test_an_added_classical_device_lowers_the_label_or_gets_nothing(world,
 async def test_bad_prekeys_get_no_key_and_no_fallback_to_olm(world, pair, trick):
     alice, bob, room = pair
     mallory = await world.login("mallory")
-    genuine = bob.machine.prekeys.rotating.encoded
+    genuine = bob.parts.prekeys.rotating.encoded
     key = {
         "none": None,
-        "another device's": mallory.machine.prekeys.rotating.encoded,
+        "another device's": mallory.parts.prekeys.rotating.encoded,
         "flipped": genuine[:100] + bytes([genuine[100] ^ 1]) + genuine[101:],
         "weaker suite": genuine[:51] + b"\1" + genuine[52:852] + genuine[-64:],
     }[trick]
@@ -124,7 +124,7 @@ async def test_bad_prekeys_get_no_key_and_no_fallback_to_olm(world, pair, trick)
 
 async def test_a_rotating_key_cannot_be_rolled_back(world, pair):
     alice, bob, room = pair
-    old = bob.machine.prekeys.rotating
+    old = bob.parts.prekeys.rotating
     await alice.say(room, "Alice knows the old key")
     ok(await bob.rotate_keys())
     ok(await bob.room_rekey(room, ignore_unverified_devices=True))
@@ -184,7 +184,7 @@ async def test_a_forged_roster_cannot_hide_a_leaver(world, pair):
     await alice.say(room, "with the leaver")
     await leaver.room_leave(room)
     await world.sync(bob)
-    forged = b"".join(sorted(client.machine.context.me.digest for client in (alice, bob)))
+    forged = b"".join(sorted(client.parts.context.me.digest for client in (alice, bob)))
     rule = world.proxy.after("/rosters/", lambda exchange: exchange.response.update(roster=forged))
     await bob.say(room, "without")
     assert (rule.hits, bob.query("SELECT ours FROM epochs JOIN outbound ON epoch = epochs.id")) == (1, [(1,)])
@@ -204,7 +204,7 @@ async def test_replayed_and_misattributed_mail_changes_nothing(world, pair):
     world.inject_mail(bob, *({**event, "sender": alice.user_id} for event in mail))
     await world.sync(bob)
     assert (bob.texts, bob.query("SELECT * FROM channels")) == (["hello"], [])
-    assert bob.machine.outbound.live(room)
+    assert bob.parts.store.outbound.live(room)
     assert not bob.query("SELECT * FROM devices WHERE user_id LIKE '@mallory%'")
 
 

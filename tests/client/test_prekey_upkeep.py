@@ -29,7 +29,7 @@ def pq_key_ids(world, client):
 async def drain(world, attacker, victim, count):
     for _ in range(count):
         if world.server.has_module:
-            await attacker._crypto.driver.run(attacker.machine.module.keys("keys/claim", [victim.account[:2]]))
+            await attacker._crypto.driver.run(attacker.parts.module.keys("keys/claim", [victim.account[:2]]))
         for algorithm in ("signed_curve25519", "org.pqmatrix.one_time.v1"):
             body = f'{{"one_time_keys": {{"{victim.user_id}": {{"{victim.device_id}": "{algorithm}"}}}}}}'
             headers = {"Authorization": f"Bearer {attacker.access_token}"}
@@ -74,7 +74,7 @@ async def test_an_upload_whose_answer_was_lost_is_harmless(world):
 @pytest.mark.parametrize("cause", ["request", "age"])
 async def test_every_published_key_is_replaced(world, cause):
     bob = await world.login("bob")
-    one_time, rotating = pq_key_ids(world, bob), bob.machine.prekeys.rotating.id
+    one_time, rotating = pq_key_ids(world, bob), bob.parts.prekeys.rotating.id
     if cause == "request":
         ok(await bob.rotate_keys())
     else:
@@ -82,13 +82,13 @@ async def test_every_published_key_is_replaced(world, cause):
         await world.sync(bob)
     assert len(pq_key_ids(world, bob) - one_time) == len(pq_key_ids(world, bob)) == 14
     sql = "SELECT key_id FROM e2e_fallback_keys_json WHERE user_id = ? AND algorithm = 'org.pqmatrix.rotating.v1'"
-    assert world.server.sql(sql, bob.user_id) == [(bob.machine.prekeys.rotating.id.hex(),)] != [(rotating.hex(),)]
+    assert world.server.sql(sql, bob.user_id) == [(bob.parts.prekeys.rotating.id.hex(),)] != [(rotating.hex(),)]
 
 
 @both_routes
 async def test_an_old_secret_goes_only_after_its_grace_and_a_confirmed_successor(world):
     bob = await world.login("bob")
-    old = bob.machine.prekeys.rotating.id
+    old = bob.parts.prekeys.rotating.id
 
     async def is_kept_after(days):
         world.advance(days * DAY)

@@ -44,7 +44,9 @@ async def test_a_plaintext_cannot_set_its_own_sender_room_state_or_label(world):
         json.dumps({**text, "room_id": "!other:room"}).encode(),
         b"\xff\xfe not UTF-8",
     ):
-        ciphertext = alice.machine.outbound.encrypt(alice.machine.outbound.live(room), plaintext)
+        session = alice.parts.store.outbound.live(room)
+        secret, ciphertext = alice.parts.context.keyring.megolm_encrypt(session.secret, plaintext)
+        alice.parts.store.outbound.advance(session.id, secret)
         await world.post(alice, room, {**template, "ciphertext": ciphertext})
     await world.sync(bob)
     assert [event.sender for event in bob.heard] == [alice.user_id] * 2
@@ -144,7 +146,7 @@ async def test_a_sync_that_the_application_parsed_is_applied(world):
 def stored(client):
     """Everything that bad input must leave alone."""
     tables = ("channels", "olm_sessions", "room_keys", "epochs")
-    return [client.query(f"SELECT * FROM {table}") for table in tables], client.machine.store.get("account")
+    return [client.query(f"SELECT * FROM {table}") for table in tables], client.parts.store.state.account
 
 
 async def test_bad_olm_input_is_skipped_and_changes_nothing(world):

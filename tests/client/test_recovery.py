@@ -193,7 +193,7 @@ async def test_a_module_database_that_was_lost_or_rolled_back(world, pair, fate)
     world.advance(DAY)
     await world.sync(bob)
     assert sql("SELECT rotating_key_id FROM pqmatrix_devices WHERE user_id = ?", bob.user_id) == [
-        (bob.machine.prekeys.rotating.id,)
+        (bob.parts.prekeys.rotating.id,)
     ]
 
 

@@ -172,8 +172,9 @@ async def test_a_request_that_is_always_refused_does_not_block_for_ever(world):
             exchange.fail(400)
 
     world.proxy.before("/sendToDevice/", refuse_the_first)
-    results = [await alice.try_to_say(room, "hello") for _ in range(6)]
-    assert [type(result) for result in results] == [nio.RoomSendError] * 5 + [nio.RoomSendResponse]
+    results = [await alice.try_to_say(room, "hello") for _ in range(5)]
+    # At the fifth refusal the request is given up, and the send starts a new session.
+    assert [type(result) for result in results] == [nio.RoomSendError] * 4 + [nio.RoomSendResponse]
     await world.sync(bob, alice, bob)
     assert bob.texts == ["hello"]
 
@@ -196,6 +197,7 @@ async def test_a_cancelled_send_does_not_hang_later_ones(world, stock, held):
     sending = asyncio.create_task(alice.say(room, "cancelled"))
     await gate.reached.wait()
     sending.cancel()
+    gate.opened.set()
     await alice.say(room, "next")
     await world.sync(bob)
     assert bob.texts == ["next"]

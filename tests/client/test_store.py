@@ -39,7 +39,7 @@ async def test_a_second_client_is_refused_until_the_first_closes(world):
 async def test_secrets_are_encrypted_under_the_pickle_key(world):
     alice = await world.login("alice", pickle_key="correct horse")
     assert {stat.S_IMODE(path.stat().st_mode) for path in Path(alice.store_path).iterdir()} == {0o600}
-    assert int.from_bytes(alice.machine.store.get("keyring")[1:5]) == 600_000
+    assert int.from_bytes(alice.parts.store.state.keyring[1:5]) == 600_000
     with pytest.raises(StoreError, match="pickle key"):
         await world.restart(alice, pickle_key="wrong")
     await world.restart(alice, pickle_key="correct horse")
@@ -52,7 +52,7 @@ async def test_no_secret_is_in_the_files_or_the_log(world, caplog):
     await world.sync(bob)
     loot = Loot()
     loot.take_classical(bob), loot.take_kem(bob), loot.take_psks(bob)
-    [key] = bob.machine.room_keys.export()
+    [key] = bob.machine.backup.export_keys()
     secrets = [
         *loot.curve,
         *loot.signing,
@@ -71,7 +71,7 @@ async def test_a_used_one_time_secret_is_gone_from_the_files(world, stock):
     room = await world.room(alice, bob)
 
     def blobs():
-        return {blob for (blob,) in bob.query("SELECT secret FROM prekeys")} | {bob.machine.store.get("account")}
+        return {blob for (blob,) in bob.query("SELECT secret FROM prekeys")} | {bob.parts.store.state.account}
 
     before, olm_keys = blobs(), len(open_store(bob)["account"]["one_time_keys"]["private_keys"])
     await alice.say(room, "hello")

@@ -16,7 +16,7 @@ from pqmatrix import Unreadable, VaultError
 from pqmatrix._core import CryptoError
 from pqmatrix._machine.backup.vault_record import Record
 from pqmatrix._machine.base.wire import MEGOLM, SIGNATURE_FIELD
-from pqmatrix._machine.group.inbound import Label
+from pqmatrix._machine.group.labels import Label
 from pqmatrix_loadtest.homeserver import Homeserver
 from support.reference import h, kdf, var
 from support.services import both_databases, on
@@ -28,12 +28,12 @@ ROOM = "!history:example.org"
 
 def make_history(client, count):
     """One Megolm session and one event each, as if the client had sent them. Every third is classical."""
-    machine, history = client.machine, []
-    keyring, origin = machine.context.keyring, machine.context.origin
-    with machine.store.transaction():
+    parts, history = client.parts, []
+    keyring, origin = parts.context.keyring, parts.context.origin
+    with parts.store.transaction():
         for number in range(count):
             outbound, key = keyring.create_outbound()
-            machine.room_keys.add(ROOM, origin, key, Label(3, confined=True) if number % 3 else Label())
+            parts.inbound.add(ROOM, origin, key, Label(3, post_quantum_only=True) if number % 3 else Label())
             content = {"msgtype": "m.text", "body": key.session_id}
             plaintext = json.dumps({"type": "m.room.message", "room_id": ROOM, "content": content})
             _, ciphertext = keyring.megolm_encrypt(outbound, plaintext.encode())
@@ -57,7 +57,7 @@ def make_history(client, count):
 
 def assert_reads(client, history):
     for source, label in history:
-        result = client.machine.timeline.decrypt(ROOM, source)
+        result = client.decrypt_source(ROOM, source)
         assert not isinstance(result, Unreadable), result
         assert (result.content["body"], result.protection) == (source["content"]["session_id"], label)
 
@@ -87,7 +87,7 @@ async def test_the_passphrase_alone_restores_ten_thousand_keys(world):
     ok(await alice.logout())
 
     new = await world.login("alice")
-    assert new.machine.timeline.decrypt(ROOM, history[0][0]) is Unreadable.NO_KEY
+    assert new.decrypt_source(ROOM, history[0][0]) is Unreadable.NO_KEY
     assert await new.vault_restore(PASSPHRASE) == 10_000
     assert_reads(new, history)
     assert len(world.proxy.seen("/vault/fetch", new)) > 1
@@ -124,7 +124,7 @@ async def test_real_messages_keep_their_labels_and_signatures_after_everyone_log
         if name == "authenticated":
             source = (await world.raw_event(new, room, event_id)).source
             del source["content"][SIGNATURE_FIELD]
-            assert new.machine.timeline.decrypt(room, source) is Unreadable.UNSIGNED
+            assert new.decrypt_source(room, source) is Unreadable.UNSIGNED
 
 
 async def test_a_wrong_secret_restores_nothing(world):
@@ -153,17 +153,17 @@ async def test_a_forged_entry_is_reported_and_the_rest_restored(world, saved):
     alice, history, recovery_key = saved
     mallory, new = await world.people("mallory", "alice")
     [(planted, _)] = make_history(mallory, 1)
-    [entry] = mallory.machine.room_keys.export()
+    [entry] = mallory.machine.backup.export_keys()
     record = Record.decode(world.proxy.seen("/vault/create")[0].request["record"])
-    parcel = forge_parcel(record.public, entry, [1, ROOM, mallory.machine.context.origin, 3, True])
+    parcel = forge_parcel(record.public, entry, [1, ROOM, mallory.parts.context.origin, 3, True])
     # The parcel opens, so only the MAC stands in its way.
-    assert new.machine.context.keyring.vault_unpack(record.unlock(alice.user_id, recovery_key), parcel) == [None]
+    assert new.parts.context.keyring.vault_unpack(record.unlock(alice.user_id, recovery_key), parcel) == [None]
 
     world.proxy.after("/vault/fetch", lambda exchange: exchange.response["parcels"].insert(0, [0, parcel]))
     with pytest.raises(VaultError, match=r"1 forged or damaged entries.*3 were restored"):
         await new.vault_restore(recovery_key)
     assert_reads(new, history)
-    assert new.machine.timeline.decrypt(ROOM, planted) is Unreadable.NO_KEY
+    assert new.decrypt_source(ROOM, planted) is Unreadable.NO_KEY
 
 
 async def test_a_swapped_key_is_reported_and_gets_nothing(world, saved):
@@ -186,7 +186,7 @@ async def test_a_swapped_key_is_reported_and_gets_nothing(world, saved):
     await new.vault_back_up()
     assert world.proxy.seen("/vault/upload", new) == []
     with pytest.raises(CryptoError):
-        new.machine.context.keyring.vault_unpack(master, world.proxy.seen("/vault/upload")[-1].request["parcel"])
+        new.parts.context.keyring.vault_unpack(master, world.proxy.seen("/vault/upload")[-1].request["parcel"])
 
 
 async def test_another_users_vault_does_not_open_even_with_its_secret(world, saved):

@@ -7,7 +7,6 @@ import json
 from pathlib import Path
 
 from pqmatrix import Settings
-from pqmatrix._machine.backup.vault_record import Record
 from pqmatrix._machine.store import database as store
 from support.actors import Actor, ClassicalActor
 from support.fake_server import FakeServer
@@ -33,22 +32,21 @@ def freeze(folder):
         for user in (ALICE, BOB, OLD):
             server.set_membership(room_id, user, "join")
     alice.sync()
-    record, vault, _ = Record.create(ALICE, PASSPHRASE)
-    alice.run(alice.machine.vault.create(record, vault))
+    alice.run(alice.machine.backup.create(PASSPHRASE))
     for speaker in (bob, alice):
         for room_id in ROOMS:
             for actor in (bob, alice, old):
                 actor.sync()
             speaker.say(room_id, f"{speaker.user_id} in {room_id}")
     # Bob stays behind, so that the sample holds mail, a ciphertext and a ratchet step on their way.
-    alice.run(alice.machine.rekey("!required", ignore_unverified=True))
+    alice.run(alice.machine.rooms.rekey("!required", ignore_unverified=True))
     alice.say("!required", "on its way")
-    alice.run(alice.machine.vault.back_up())
+    alice.run(alice.machine.backup.back_up())
 
     folder.mkdir()
     for name, connection in (
-        ("alice", alice.machine.store.connection),
-        ("bob", bob.machine.store.connection),
+        ("alice", alice.database.connection),
+        ("bob", bob.database.connection),
         ("module", server.module),
     ):
         dump(connection, folder / f"{name}.sql")

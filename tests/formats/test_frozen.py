@@ -45,21 +45,20 @@ def test_stores_module_tables_and_the_vault_open_and_go_on_working(version, tmp_
     history = [(room, e) for room, log in server.rooms.items() for _, e in log if e["type"] == "m.room.encrypted"]
 
     new = Driver(server, ALICE, "NEW")
-    record = new.run(new.machine.vault.record())
-    assert new.run(new.machine.vault.restore(record, record.unlock(ALICE, PASSPHRASE))) == len(history) == 7
+    assert new.run(new.machine.backup.restore(PASSPHRASE)) == len(history) == 7
     bob.receive()
     for reader in (alice, bob, new):
         for room_id, event in history:
             label = Protection.POST_QUANTUM if ROOMS[room_id] else Protection.CLASSICAL
-            assert reader.machine.timeline.decrypt(room_id, event).protection is label
+            assert reader.machine.decrypt([(room_id, event)], live=False)[0].protection is label
 
     for speaker, listener in ((alice, bob), (bob, alice)):
         speaker.receive()
         for room_id in ROOMS:
             assert speaker.say(room_id)["event_id"] in listener.receive()
-            speaker.machine.outbound.end(room_id)
+            speaker.machine.rooms.end_session(room_id)
             assert speaker.say(room_id)["event_id"] in listener.receive()
-    alice.run(alice.machine.vault.back_up())
+    alice.run(alice.machine.backup.back_up())
     # One-time keys from the sample still open handshakes.
     new.sync()
     event_id = new.say("!required")["event_id"]

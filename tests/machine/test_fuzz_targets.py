@@ -14,4 +14,4 @@ def test_no_exception_escapes_and_the_store_stays_usable(name, caplog):
     dice = random.Random(name)
     for _ in range(200):
         TARGETS[name](dice.randbytes(60))
-        assert not scene().bob.machine.store.connection.in_transaction
+        assert not scene().bob.database.connection.in_transaction

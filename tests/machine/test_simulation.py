@@ -22,6 +22,7 @@ EFFECTS = [
     "restored stores", "listed forgers", "unlisted forgers", "forged messages", "relabelled keys", "false claims",
     "replayed events", "old keys served", "cached syncs", "gaps", "restarts without a token", "filters looked up",
     "the machine's own syncs", "crossed after a split", "wrong clocks at first start", "messages that a thief reads",
+    "jobs that outlive their action", "waits that ran out",
     *(f"syncs with {name}" for name in FILTERS),
 ]  # fmt: skip
 

@@ -16,7 +16,7 @@ from support.world import DAY, HOUR, MINUTE, PQ, ok, readable
 
 
 def set_clock(client, seconds):
-    client.machine.context.clock = lambda: time.time() + seconds
+    client.parts.context.clock = lambda: time.time() + seconds
 
 
 @pytest.mark.parametrize("mode", ["preferred", "required"])
@@ -126,7 +126,7 @@ async def test_the_last_key_reaches_the_vault(world, pair, end):
 async def test_a_device_whose_clock_began_far_ahead_asks_for_lost_keys(world, stays_wrong):
     alice = await world.login("alice")
     bob = world.open(world.provision("bob"))
-    bob.machine.store.set(created=int((time.time() + 30 * DAY) * 1000))
+    bob.parts.store.state.created = int((time.time() + 30 * DAY) * 1000)
     set_clock(bob, 30 * DAY)
     await world.sync(bob)
     room = await world.room(alice, bob)

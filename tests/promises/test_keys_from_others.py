@@ -40,7 +40,7 @@ async def test_a_made_up_ratchet_does_not_stop_us_asking_for_the_real_one(world,
     Impostor(world, user_id, bob).share(bob, room, junk_session(event.session_id))
     await world.sync(bob, alice, bob)
     assert (bob.labels, list(map(bob.why_unreadable, bob.unreadable))) == ({"hello": PQ}, [Unreadable.NO_KEY])
-    [entry] = bob.machine.room_keys.export()
+    [entry] = bob.machine.backup.export_keys()
     assert entry["sender_key"] == event.sender_key
 
 
@@ -62,15 +62,15 @@ async def test_an_outsider_who_lists_a_readers_curve_key_breaks_no_olm_session(w
     room = await world.room(alice, sam)
     await alice.say(room, "before")
     await world.sync(sam)
-    me, curve = mallory.machine.context.me, sam.olm.account.identity_keys["curve25519"]
+    me, curve = mallory.parts.context.me, sam.olm.account.identity_keys["curve25519"]
     keys = {"user_id": me.user_id, "device_id": me.device_id, "algorithms": [wire.OLM, wire.MEGOLM]}
     keys["keys"] = {f"curve25519:{me.device_id}": curve, f"ed25519:{me.device_id}": me.ed25519}
     world.proxy.before("/keys/upload|/sendToDevice/", lambda _: None, client=mallory)  # So it is not validated.
-    body = {"device_keys": sign(mallory.machine.context, [keys])[0]}
+    body = {"device_keys": sign(mallory.parts.context, [keys])[0]}
     await run(mallory, call("POST", client_path("keys", "upload"), body, dict))
     # A junk message makes Alice start a new session with Mallory's device.
     junk = encode_base64(b"\3\x0a\x20" + os.urandom(32) + b"\x10\0\x22\x10" + os.urandom(24))
-    ciphertext = {alice.machine.context.me.curve25519: {"type": 1, "body": junk}}
+    ciphertext = {alice.parts.context.me.curve25519: {"type": 1, "body": junk}}
     content = {"algorithm": wire.OLM, "sender_key": curve, "ciphertext": ciphertext}
     ok(await mallory.to_device(nio.ToDeviceMessage("m.room.encrypted", *alice.account[:2], content)))
     await world.sync(alice, alice)
@@ -107,13 +107,13 @@ async def test_an_answer_is_taken_only_for_a_request_and_its_key(world, pair, ki
     event = await world.raw_event(bob, room, await alice.say(room, "lost"))
     world.lose_mail(bob)
     await world.sync(bob)
-    machine, keyring = alice.machine, alice.machine.context.keyring
-    epoch, [key] = machine.epochs.draw(room, 3, b""), machine.room_keys.by_session(event.session_id)
-    [wrap] = keyring.wrap(epoch.secret, [(bob.machine.context.me.encoded, bob.machine.prekeys.rotating.encoded)])
+    parts, keyring = alice.parts, alice.parts.context.keyring
+    epoch, [key] = parts.epochs.draw(room, 3, b""), parts.store.inbound.by_session(event.session_id)
+    [wrap] = keyring.wrap(epoch.secret, [(bob.parts.context.me.encoded, bob.parts.prekeys.rotating.encoded)])
     answer = wire.EpochAnswer(epoch.id, epoch.grant(wrap))
     if kind.startswith("a session"):
         sealed = keyring.seal(epoch.secret, room, key.secret, 0)
         answer = wire.SessionAnswer(epoch.id, epoch.grant(wrap), sealed, True, key.origin)
     await send_payload(alice, bob, answer)
     await world.sync(bob)
-    assert (bob.machine.epochs.get(epoch.id), readable(bob, event)) == (None, False)
+    assert (bob.parts.store.epochs.get(epoch.id), readable(bob, event)) == (None, False)

@@ -15,7 +15,7 @@ from support.world import CLASSICAL, HOUR, PQ, ok, readable
 
 
 def exported_key(client, session_id, index=0):
-    keyring, [key] = client.machine.context.keyring, client.machine.room_keys.by_session(session_id)
+    keyring, [key] = client.parts.context.keyring, client.parts.store.inbound.by_session(session_id)
     return keyring.export_key(keyring.advance_key(key.secret, index))
 
 
@@ -79,7 +79,7 @@ async def test_a_classical_copy_lowers_the_label_even_if_it_comes_first(world, p
         "session_id": event.session_id,
         "session_key": exported_key(alice, event.session_id),
         "sender_key": event.sender_key,
-        "sender_claimed_ed25519_key": alice.machine.context.me.ed25519,
+        "sender_claimed_ed25519_key": alice.parts.context.me.ed25519,
     }
     olm = sam.olm._olm_encrypt(sam.olm.session_store.get(device.curve25519), device, "m.forwarded_room_key", content)
     world.inject_mail(bob, {"type": "m.room.encrypted", "sender": sam.user_id, "content": json.loads(json.dumps(olm))})
@@ -170,8 +170,8 @@ async def test_a_members_claim_does_not_take_the_place_of_the_key_that_we_pass_o
     await world.sync(bob)
     laptop = await world.login("bob")
     if way_out == "an export":
-        for entry in bob.machine.room_keys.export():
-            laptop.machine.room_keys.import_entry(entry)
+        for entry in bob.machine.backup.export_keys():
+            laptop.parts.key_files.import_entry(entry)
     else:
         await world.sync(bob)
         bob.verify_device(bob.device_of(laptop)), laptop.verify_device(laptop.device_of(bob))

@@ -33,7 +33,7 @@ class Scene:
 
     def serve_stolen_key(self, client):
         """As a server does that is cut off from the victim's, or that wants the thief to stay."""
-        stolen = self.victim.machine.prekeys.rotating.encoded
+        stolen = self.victim.parts.prekeys.rotating.encoded
 
         def serve(exchange):
             if "devices" in exchange.request:
@@ -52,7 +52,7 @@ class Scene:
 
 
 def set_clock(client, seconds):
-    client.machine.context.clock = lambda: time.time() + seconds
+    client.parts.context.clock = lambda: time.time() + seconds
 
 
 @pytest.fixture

@@ -143,7 +143,7 @@ class FullDisk:
 
 async def test_the_next_sync_delivers_what_a_full_disk_held_up(world, pair):
     alice, bob, room = pair
-    store, said = bob.machine.store, []
+    store, said = bob.database, []
     for writes in range(1000):
         alice.invalidate_outbound_session(room)
         said += [f"{writes}a", f"{writes}b"]

@@ -36,7 +36,7 @@ async def test_it_opens_handshakes_outer_layers_wraps_and_sealed_keys(world, kem
     for payload in reader.payloads:
         validate(payload, "events/payload")
 
-    digests = [reference.Device(client.machine.context.me.encoded).digest for client in (alice, bob)]
+    digests = [reference.Device(client.parts.context.me.encoded).digest for client in (alice, bob)]
     [(header,)] = bob.query("SELECT header FROM epochs")
     version, room_id, author, _, suite, roster_hash = msgspec.msgpack.decode(header)
     assert (version, room_id, author, suite) == (1, room, digests[0], {"ML-KEM-768": 2, "ML-KEM-1024": 3}[kem])

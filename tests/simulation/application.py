@@ -10,6 +10,7 @@ from pqmatrix._machine.base.sync_body import events_of
 from pqmatrix._machine.base.wire import POLICY_FIELD
 from pqmatrix_loadtest.driving import encrypted_events, rooms_of
 from simulation.ledger import Tap
+from simulation.scheduler import Scheduler
 from support.actors import Actor
 
 ENCRYPTION = "m.room.encryption"
@@ -58,16 +59,26 @@ class Record:
 
 
 class Application(Actor):
-    def __init__(self, network, oracle, user_id, device_id, settings=None, skew=0):
+    def __init__(self, network, oracle, user_id, device_id, settings=None, skew=0, dice=None):
+        """With `dice`, its flows run in a random order. Without, each job runs to its end as it starts."""
         self.oracle, self.totals, self.record = oracle, network.totals, Record()
         super().__init__(network.home(user_id), user_id, device_id, settings, skew=skew)
-        self.tap = self.machine.context.keyring = Tap(self.machine.context.keyring, network.ledger)
+        self.tap = self.parts.context.keyring = Tap(self.parts.context.keyring, network.ledger)
         self.filter_name = self.sync_filter = self.token = None
         self.stores_token = True
         # The server's position when this process last synced, and when it last did so with nothing hidden or old.
         self.synced_at, self.fully_synced_at = None, 0
         self.compared = {self.address}  # the devices whose fingerprints its user has compared
         self.skews = {skew}
+        self.scheduler = dice and Scheduler(dice, self.totals, self.exchange, lambda: self.after_pause())
+        self.after_pause = lambda: None
+
+    def run(self, flow):
+        return self.scheduler.run(flow) if self.scheduler else super().run(flow)
+
+    def finish_jobs(self):
+        if self.scheduler:
+            self.scheduler.drain()
 
     def use_filter(self, name, *, by_id=False):
         self.filter_name, self.sync_filter = name, name and json.dumps({"room": FILTERS[name]})
@@ -76,17 +87,14 @@ class Application(Actor):
             self.server.filters.append({"room": FILTERS[name]})
 
     def receive(self):
-        body = self._apply_sync()
-        self.run(self.machine.before_reading())
-        events, timeline, read = list(encrypted_events(body)), self.machine.timeline, []
-        due = {(room_id, event["event_id"]): event for room_id, event in (*timeline.late_events(), *events)}
+        body, rest = self._apply_sync()
+        self.run(rest)
+        events = list(encrypted_events(body))
+        results = zip(events, self.machine.decrypt(events, live=True), strict=True)
+        read = [(*event, result) for event, result in results if not isinstance(result, Unreadable)]
+        read += (late := self.machine.late_events(1000))
         # The application's record of what it read is taken to commit with the sync token.
-        with self.machine.store.transaction():
-            for (room_id, event_id), event in due.items():
-                if not isinstance(result := timeline.decrypt(room_id, event, wait=True), Unreadable):
-                    timeline.forget(room_id, event_id)
-                    read.append((room_id, event, result))
-            self.machine.finish_sync(body["next_batch"])
+        self.machine.finish_sync(body["next_batch"], late)
         self.token = body["next_batch"]
         self._note_shown([(room_id, event["content"]["ciphertext"]) for room_id, event in events])
         for room_id, event, result in read:
@@ -102,7 +110,7 @@ class Application(Actor):
     def _apply_sync(self):
         body = self.server.sync(self.address, self.token, self.sync_filter)
         self.tap.announced.clear()
-        self.machine.sync.apply(body, self.token, is_filtered=bool(self.sync_filter), sync_filter=self.sync_filter)
+        rest = self.machine.receive_sync(body, self.token, self.sync_filter or "")
         self.record.rekeys.update(self.tap.announced)
         self.synced_at = self.server.position
         if not (self.sync_filter or self.server.was_cached):
@@ -113,17 +121,19 @@ class Application(Actor):
             self.totals["gaps"] += room["timeline"]["limited"]
             modes = [mode_of(event) for event in events_of(room) if event["type"] == ENCRYPTION]
             self.record.modes[room_id] = max([self.record.modes[room_id], *modes])
-        return body
+        return body, rest
 
     def read_history(self, room_id, event):
-        result = self.machine.timeline.decrypt(room_id, event)
+        result = self.decrypt_source(room_id, event)
         if not isinstance(result, Unreadable):
             self.oracle.check_read(self, room_id, event, result)
         return result
 
     def restart(self):
+        if self.scheduler:
+            self.scheduler.stop()
         super().restart()
-        self.token = self.machine.store.get("sync_token") if self.stores_token else None
+        self.token = self.machine.bookmarks.sync_token if self.stores_token else None
         self.synced_at = None
         self.totals["restarts without a token"] += not self.stores_token
 
@@ -132,4 +142,6 @@ class Application(Actor):
 
     def restore(self, backup):
         self.record = deepcopy(backup[-1])
+        if self.scheduler:
+            self.scheduler.stop()
         super().restore(backup)

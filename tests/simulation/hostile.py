@@ -5,6 +5,7 @@ from contextlib import suppress
 from unpaddedbase64 import decode_base64, encode_base64
 
 from pqmatrix._machine.base import wire
+from pqmatrix._machine.base.attempt import Attempt
 from pqmatrix._machine.base.flows import RequestFailed
 from pqmatrix._machine.base.policy import Floor
 from pqmatrix._machine.pairwise.olm import OlmMessage
@@ -76,38 +77,38 @@ class Hostile:
 
     def _send_key(self, forger, message, exported, *, by_olm=False):
         """To some readers, ahead of the mail that they have waiting. Returns how many got it."""
-        machine, reached = forger.machine, 0
+        parts, reached = forger.parts, 0
         key = forger.tap.import_key(encode_base64(exported))
         readers = [actor for actor in self._life.actors if actor.user_id in message.members]
-        machine.device_lists.mark_stale(reader.user_id for reader in readers)
-        forger.run(machine.device_lists.refresh(reader.user_id for reader in readers))
+        parts.device_lists.mark_stale([reader.user_id for reader in readers])
+        forger.run(parts.device_lists.refresh([reader.user_id for reader in readers]))
         for reader in self._dice.sample(readers, min(3, len(readers))):
             queue = reader.server.devices[reader.address].queue
             waiting = len(queue)
-            for device in machine.devices.where("user_id = ? AND device_id = ?", *reader.address):
-                forger.run((self._by_olm if by_olm else self._by_channel)(machine, device, message.room_id, key))
-            forger.run(machine.outbox.flush())
+            for device in parts.store.devices.at(*reader.address):
+                forger.run((self._by_olm if by_olm else self._by_channel)(parts, device, message.room_id, key))
+            forger.run(parts.queue.flush(Attempt()))
             reached += len(queue) > waiting
             queue[:] = queue[waiting:] + queue[:waiting]
         return reached
 
-    def _by_channel(self, machine, device, room_id, key):
-        keyring, is_declared = machine.context.keyring, self._dice.random() < 0.5
-        yield from machine.channels.open_missing([device], Floor(), set())
-        for _, prekey in (yield from machine.channels._peer_keys.for_wraps([device], Floor(), set())):
-            epoch = machine.epochs.draw(room_id, ML_KEM_1024, b"")
+    def _by_channel(self, parts, device, room_id, key):
+        keyring, is_declared = parts.context.keyring, self._dice.random() < 0.5
+        yield from parts.channels.open_missing([device], Floor(), Attempt())
+        for _, prekey in (yield from parts.channels._peer_keys.for_wraps([device], Floor(), Attempt())):
+            epoch = parts.epochs.draw(room_id, ML_KEM_1024, b"")
             [wrap] = keyring.wrap(epoch.secret, [(device.descriptor, prekey.encoded)])
             sealed = keyring.seal(epoch.secret, room_id, key.blob, key.index)
             payload = wire.RoomKey(room_id, epoch.id, sealed, True, epoch.grant(wrap), declared=is_declared)
-            machine.channels.send([(device, payload)], Floor())
+            parts.channels.send([(device, payload)], Floor())
 
-    def _by_olm(self, machine, device, room_id, key):
-        me, device = machine.context.me, device._replace(pq_identity="")
+    def _by_olm(self, parts, device, room_id, key):
+        me, device = parts.context.me, device._replace(pq_identity="")
         content = {"algorithm": wire.MEGOLM, "room_id": room_id, "session_id": key.session_id, "session_key": ""}
         content |= {"sender_key": me.curve25519, "sender_claimed_ed25519_key": me.ed25519}
-        yield from machine.olm.open_missing([device])
-        blob = machine.context.keyring.advance_key(key.blob, key.index)
-        machine.olm.send([OlmMessage(device, "m.forwarded_room_key", content, blob)])
+        yield from parts.olm.open_missing([device], Attempt())
+        blob = parts.context.keyring.advance_key(key.blob, key.index)
+        parts.olm.send([OlmMessage(device, "m.forwarded_room_key", content, blob)])
 
     def replay_event(self):
         """Under a new id, a new date or both, and sometimes in another room."""
@@ -154,7 +155,7 @@ class Hostile:
         sessions = {message.session_id: message for message in self._oracle.messages.values()}
         for forger in self._forgers.values():
             for message in sessions.values():
-                forger.machine.timeline.request_key(message.room_id, message.event)
+                forger.run(forger.machine.key_requests.ask(message.room_id, message.event))
             forger.run(forger.machine.upkeep())
 
     def relent(self):

@@ -3,10 +3,11 @@
 from pqmatrix import Protection
 from pqmatrix._machine.group import epochs
 from pqmatrix._machine.group.epochs import Epochs
-from pqmatrix._machine.group.inbound import RoomKeys
+from pqmatrix._machine.group.inbound import InboundSessions
 from pqmatrix._machine.prekeys.theirs import PeerKeys
-from pqmatrix._machine.receiving.decryption import Timeline
+from pqmatrix._machine.receiving.decryption import Decryption
 from pqmatrix._machine.rooms.tracker import RoomTracker
+from pqmatrix._machine.store.epochs import EpochRows
 
 
 def trust_every_sync(monkeypatch):
@@ -20,8 +21,8 @@ def believe_the_first_key(monkeypatch):
     def label(self, room, key, plaintext):
         return Protection.POST_QUANTUM if key.suite else Protection.CLASSICAL
 
-    monkeypatch.setattr(Timeline, "_label", label)
-    monkeypatch.setattr(RoomKeys, "_level", lambda self, connected, origin, label: label)
+    monkeypatch.setattr(Decryption, "_label", label)
+    monkeypatch.setattr(InboundSessions, "_level", lambda self, connected, origin, label: label)
 
 
 def judge_rekeys_by_date(monkeypatch):
@@ -40,5 +41,5 @@ def judge_rekeys_by_date(monkeypatch):
     monkeypatch.setattr(Epochs, "draw", draw_and_date)
     monkeypatch.setattr(epochs, "_follows", follows)
     monkeypatch.setattr(epochs, "_has_on_roster", lambda epoch, digests: True)
-    monkeypatch.setattr(Epochs, "retire", lambda self, epoch_id: None)
+    monkeypatch.setattr(EpochRows, "retire", lambda self, epoch_id: None)
     monkeypatch.setattr(PeerKeys, "withdraw", lambda self, device, date, key_ids: withdraw(self, device, date, []))

@@ -48,6 +48,7 @@ class Tap:
         self._sealed = {}
         self.drawn = []  # the epochs that the device made
         self.announced = []  # the room and epoch of each rekey whose announcement it decrypted
+        self.before_encrypting = lambda: None
 
     def __getattr__(self, name):
         return getattr(self._keyring, name)
@@ -98,6 +99,7 @@ class Tap:
         return secret, key
 
     def megolm_encrypt(self, outbound, plaintext):
+        self.before_encrypting()
         secret, ciphertext = self._keyring.megolm_encrypt(outbound, plaintext)
         self._indices[secret] = self._indices[outbound] + 1
         return secret, ciphertext

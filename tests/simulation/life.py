@@ -49,6 +49,8 @@ class Life:
         for theme in THEMES:
             stress = self.dice.choice([0, 1, 1, 2])
             self.weights |= {act: weight * stress for act, weight in theme.items()}
+        # In half of the lives, each device runs its flows in a random order.
+        self._order = random.Random(seed) if seed % 2 else None
         self.network = Network(Ledger(), totals)
         self.oracle, self.start = Oracle(self.network), self.network.now
         self.post, self.vaults, self.hostile = Post(self), Vaults(self), Hostile(self)
@@ -104,17 +106,23 @@ class Life:
     def send(self, actor, room_id, readers):
         body, synced_at = str(len(self.oracle.messages)), actor.synced_at
         thefts = [theft for theft in self.thefts if theft.is_known_to(actor, room_id)]
+        known = []
+
+        def note_what_it_knows():
+            """A sync that overtakes the send binds it until it encrypts, unless that sync hid something or was old."""
+            known[:] = max(synced_at, actor.fully_synced_at), actor.record.modes[room_id]
+
+        actor.tap.before_encrypting = note_what_it_knows
         flow = actor.machine.encrypt(room_id, "m.room.message", {"body": body}, ignore_unverified=True)
-        kind, content = actor.run(flow)
+        kind, content, _ = actor.run(flow)
         if actor.user_id not in actor.server.members(room_id):
             return  # It has left meanwhile, so the server refuses the event.
-        # A sync that overtakes the send binds it too, unless that sync hid something or was old.
-        since = max(synced_at, actor.fully_synced_at)
         if kind == "m.room.encrypted":
             event = actor.server.add_event(room_id, actor.user_id, kind, content)
-            self.oracle.note_message(actor, room_id, event, body, since, readers, thefts)
+            message = self.oracle.note_message(actor, room_id, event, body, *known, readers, thefts)
+            self.oracle.check_reasons(message, self.actors)
         else:
-            self.oracle.note_plaintext(actor, room_id, since)
+            self.oracle.note_plaintext(actor, room_id, max(synced_at, actor.fully_synced_at))
 
     def sync(self):
         self.attempt(actor := self.anyone(), actor.sync)
@@ -131,14 +139,14 @@ class Life:
 
     def rekey_room(self, actor, room_id):
         try:
-            return self.attempt(actor, lambda: actor.run(actor.machine.rekey(room_id, ignore_unverified=True)))
+            return self.attempt(actor, lambda: actor.run(actor.machine.rooms.rekey(room_id, ignore_unverified=True)))
         except PolicyError:
             self.oracle.note_plaintext(actor, room_id, actor.synced_at)
             return False
 
     def rotate_keys(self, actor=None):
         actor = actor or self.anyone()
-        return self.attempt(actor, lambda: actor.run(actor.machine.rotate_keys()))
+        return self.attempt(actor, lambda: actor.run(actor.machine.own_keys.replace()))
 
     def set_policy(self, room_id, event):
         self.network.home(USERS[0]).add_event(room_id, USERS[0], ENCRYPTION, event["content"], "")
@@ -154,7 +162,7 @@ class Life:
         settings = Settings(ratchet_messages=self.dice.choice([1, 3, 50]))
         address = (user or self.dice.choice(USERS), f"D{len(self.actors + self.gone)}")
         skew = self.dice.choice(SKEWS) if self.weights["set_clock"] and self.dice.random() < 0.3 else 0
-        self.actors.append(actor := Application(self.network, self.oracle, *address, settings, skew))
+        self.actors.append(actor := Application(self.network, self.oracle, *address, settings, skew, self._order))
         self.totals["wrong clocks at first start"] += bool(skew)
         if self.weights["change_filter"]:
             self.change_filter(actor)
@@ -176,9 +184,10 @@ class Life:
 
     def compare_fingerprints(self):
         actor, peer = self.anyone(), self.anyone()
-        for device in actor.machine.devices.listed([peer.user_id]):
-            if device.device_id == peer.address[1]:
-                actor.machine.mark_compared(device)
+        devices = actor.machine.devices
+        for device in devices.known(peer.user_id):
+            if device.device_id == peer.address[1] and device.is_listed:
+                devices.verify_fingerprint(device, peer.machine.devices.fingerprint())
                 actor.compared.add(peer.address)
 
     def change_filter(self, actor=None):
@@ -244,6 +253,7 @@ class Life:
             self.network.now += wait
             for actor in self.actors * 3:
                 actor.sync()
+                actor.finish_jobs()
             if not (unread := self.oracle.unread(self.actors)):
                 break
         self.oracle.require(not unread, ALL_READ, *unread[:3])
@@ -254,10 +264,13 @@ class Life:
         for actor in self.actors:
             for message in messages:
                 if actor.user_id not in message.members:
-                    actor.machine.timeline.request_key(message.room_id, message.event)
+                    actor.run(actor.machine.key_requests.ask(message.room_id, message.event))
         self.hostile.ask_for_keys()
-        for actor in self.actors * 2 + self.classical:
+        for actor in self.actors * 2:
             actor.sync()
+            actor.finish_jobs()
+        for device in self.classical:
+            device.sync()
         for message in messages:
             for actor in self.actors + self.gone:
                 for event in (message.event, *message.replays):

@@ -42,11 +42,10 @@ class Mishap:
 
     def befall(self, action):
         """Returns whether the action came to its end."""
-        actor, store = self._actor, self._actor.machine.store
+        actor, store = self._actor, self._actor.database
         hooks, connection = (actor.before_request, actor.after_request), store.connection
         actor.before_request, actor.after_request = self._before_request, self._after_request
-        # A sync can overtake a flow at a pause too.
-        actor.machine.context.takes_pauses = self._kind == "overtaken"
+        actor.after_pause = self._after_pause
         if self._kind in ("crash in write", "failed write"):
             store._connection = _Connection(connection, self._before_write)
         elif self._kind == "full disk":
@@ -66,7 +65,10 @@ class Mishap:
         except sqlite3.Error as error:
             raise Violation("store errors have their own type", error) from error
         finally:
+            if self._kind in ("failed write", "full disk"):
+                actor.finish_jobs()  # Or one would report the full disk to a later action.
             actor.before_request, actor.after_request = hooks
+            actor.after_pause = lambda: None
             store._connection = connection
             connection.execute(f"PRAGMA max_page_count = {_UNLIMITED_PAGES}")
         return True
@@ -86,9 +88,12 @@ class Mishap:
     def _after_request(self, _):
         if self._strikes("crash after"):
             raise Crash
+        self._after_pause()
+        return Response(0) if self._strikes("unanswered") else None
+
+    def _after_pause(self):
         if self._overtake and self._strikes("overtaken"):
             self._overtake()
-        return Response(0) if self._strikes("unanswered") else None
 
     def _before_write(self):
         if self._strikes("crash in write"):

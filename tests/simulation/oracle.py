@@ -37,9 +37,10 @@ VERIFIED = "only a compared device is verified"
 UNSIGNED = "no unsigned event is newly verified"
 VAULT = "the vault restores what was read"
 NO_OLM = "Olm goes only to classical devices"
+REASON = "a device without the key has a reason"
 CHECKS = (
     *(ONLY_MEMBERS, ONLY_LISTED, POLICY, TRUE_LABEL, LOW_LABEL, TRUE_REPORT, THIEF, ALL_READ),
-    *(ONCE, NO_REPLAY, UNCHANGED, VERIFIED, UNSIGNED, VAULT, NO_OLM),
+    *(ONCE, NO_REPLAY, UNCHANGED, VERIFIED, UNSIGNED, VAULT, NO_OLM, REASON),
 )
 
 
@@ -93,14 +94,15 @@ class Oracle:
         moments = [since, *(position for position, event in log if position > since and "state_key" in event)]
         return [state_of(event for position, event in log if position <= moment) for moment in moments]
 
-    def least_mode(self, sender, room_id, since):
+    def least_mode(self, sender, room_id, since, seen_mode):
         modes = (mode_of(view.get((ENCRYPTION, ""))) for view in self.views(sender, room_id, since))
-        return max(min(modes), sender.record.modes[room_id])
+        return max(min(modes), seen_mode)
 
     def note_plaintext(self, sender, room_id, since):
-        self.require(self.least_mode(sender, room_id, since) == UNENCRYPTED, POLICY, sender, room_id)
+        mode = self.least_mode(sender, room_id, since, sender.record.modes[room_id])
+        self.require(mode == UNENCRYPTED, POLICY, sender, room_id)
 
-    def note_message(self, sender, room_id, event, body, since, readers, thefts):
+    def note_message(self, sender, room_id, event, body, since, seen_mode, readers, thefts):
         views = [{key[1] for key, e in view.items() if is_joined(e)} for view in self.views(sender, room_id, since)]
         always, ever = set.intersection(*views), set.union(*views)
         listed = sender.server.listed_since
@@ -108,13 +110,19 @@ class Oracle:
         locked_out = [t for t in thefts if t.victim.user_id in always and t.is_known_to(sender, room_id)]
         message = Message(room_id, event, body, sender, ever, must_read, set(listed), locked_out)
         self.messages[message.ciphertext] = message
-        mode = self.least_mode(sender, room_id, since)
+        mode = self.least_mode(sender, room_id, since, seen_mode)
         self.require(message.is_post_quantum or mode < REQUIRED, POLICY, message)
         self.require(message.is_signed or mode < AUTHENTICATED, POLICY, message)
         if not message.is_post_quantum:
             self.require(mode <= PREFERRED and any(user in ever for user, _ in self.classical), LOW_LABEL, message)
         self._check_holders(message)
         return message
+
+    def check_reasons(self, message, devices):
+        """Right after a send, the sender can say why for each device that the wire shows to lack the key."""
+        holders = {copy.holder for copy in self._ledger.copies[message.session_id]} | {message.sender.address}
+        for address in {*(device.address for device in devices), *self.classical} - holders:
+            self.require(message.sender.machine.why_no_key(message.room_id, *address), REASON, address, message)
 
     def check_read(self, reader, room_id, event, result):
         message = self.messages[event["content"]["ciphertext"]]

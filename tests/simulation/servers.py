@@ -9,8 +9,7 @@ import msgspec
 from unpaddedbase64 import decode_base64
 
 from pqmatrix._machine.base.flows import Response
-from pqmatrix._machine.base.wire import ROTATING_ALGORITHM
-from pqmatrix._machine.homeserver.module_api import PREFIX, server_of
+from pqmatrix._machine.base.wire import MODULE_PREFIX, ROTATING_ALGORITHM, server_of
 from simulation.syncs import room_news, state_of, until_leave
 from support.fake_server import FakeServer
 
@@ -129,7 +128,7 @@ class Homeserver(FakeServer):
         return event | {"unsigned": event.get("unsigned", {}) | {"age": age}}
 
     def handle(self, address, request):
-        if request.path == f"{PREFIX}keys/rotating" and self.old_keys:
+        if request.path == f"{MODULE_PREFIX}keys/rotating" and self.old_keys:
             return self._with_old_keys(request, super().handle(address, request))
         url = urlsplit(request.path)
         match [unquote(part) for part in url.path.split("/")[4:]]:

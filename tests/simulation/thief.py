@@ -4,7 +4,7 @@
 class Theft:
     def __init__(self, victim, ledger):
         self.victim, self._ledger = victim, ledger
-        store = victim.machine.store
+        store = victim.database
         self._prekeys = set(store.column("SELECT id FROM prekeys"))
         self._psks = set(store.column("SELECT id FROM epochs"))
         self._keys = dict(store.run("SELECT session_id, min(first_index) FROM room_keys GROUP BY session_id"))

@@ -1,6 +1,7 @@
 """A device hands its keys over to a new one through the vault."""
 
 from contextlib import suppress
+from unittest.mock import patch
 
 from pqmatrix import Protection, Unreadable, VaultError
 from pqmatrix._machine.backup.vault_record import Record
@@ -32,13 +33,25 @@ class Vaults:
                 self._oracle.require(after.protection in (before.protection, Protection.CLASSICAL), VAULT, message)
 
     def _open(self, actor):
-        vault, user = actor.machine.vault, actor.user_id
-        if actor.run(vault.status()).exists:
-            record = actor.run(vault.record())
-            actor.run(vault.restore(record, record.unlock(user, self._recovery_keys[record.id])))
+        backup = actor.machine.backup
+        if actor.run(backup.status()).exists:
+            vault_id = actor.run(actor.parts.vault._stored()).id
+            actor.run(backup.restore(self._recovery_keys[vault_id]))
         else:
-            record, master, self._recovery_keys[record.id] = Record.create(user, None)
+            vault_id = self._create(actor)
+        actor.run(backup.back_up())
+        return vault_id
+
+    def _create(self, actor):
+        """The recovery key is noted as it is made, since a mishap can keep it from the caller."""
+        create, made = Record.create, []
+
+        def create_and_note(*arguments):
+            record, _, self._recovery_keys[record.id] = result = create(*arguments)
             self._whole.add(record.id)
-            actor.run(vault.create(record, master))
-        actor.run(vault.back_up())
-        return record.id
+            made.append(record.id)
+            return result
+
+        with patch.object(Record, "create", create_and_note):
+            actor.run(actor.machine.backup.create(None))
+        return made[0]

@@ -8,10 +8,11 @@ import vodozemac
 from canonicaljson import encode_canonical_json
 from unpaddedbase64 import decode_base64
 
-from pqmatrix._machine.base.flows import PAUSE
-from pqmatrix._machine.machine import Machine
+from pqmatrix._machine import Machine
+from pqmatrix._machine.parts import Parts
 from pqmatrix_loadtest.bench.driver import Driver
 from support.fake_server import copy_database
+from support.insider import Insider
 from support.reference import protobuf
 
 
@@ -19,7 +20,7 @@ class Crash(BaseException):
     pass
 
 
-class Actor(Driver):
+class Actor(Driver, Insider):
     """A driver that keeps a record, and lets a test interfere."""
 
     def __init__(self, server, user_id, device_id, settings=None, *, skew=0.0):
@@ -33,9 +34,7 @@ class Actor(Driver):
         return "/".join(self.address)
 
     def exchange(self, request):
-        assert not self.machine.store.connection.in_transaction
-        if request is PAUSE:
-            return self.after_request(request)
+        assert not self.database.connection.in_transaction
         self.requests.append(request)
         response = self.before_request(request) or super().exchange(request)
         return self.after_request(request) or response
@@ -48,19 +47,19 @@ class Actor(Driver):
 
     def restart(self):
         """Only the store survives."""
-        self.machine.store.connection.rollback()
-        self.machine = Machine(replace(self.machine.context))
+        self.database.connection.rollback()
+        self.machine = Machine(Parts(replace(self.parts.context)))
 
     def back_up(self):
-        return copy_database(self.machine.store.connection), self.reads.copy(), self.server.position
+        return copy_database(self.database.connection), self.reads.copy(), self.server.position
 
     def restore(self, backup):
-        backup[0].backup(self.machine.store.connection)
+        backup[0].backup(self.database.connection)
         self.reads = backup[1].copy()
         self.restart()
 
     def count(self, table):
-        return self.machine.store.value(f"SELECT count(*) FROM {table}")
+        return self.database.value(f"SELECT count(*) FROM {table}")
 
 
 class ClassicalActor:

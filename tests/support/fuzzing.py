@@ -24,10 +24,10 @@ from unpaddedbase64 import encode_base64
 
 from pqmatrix import VaultError
 from pqmatrix._machine.backup.vault_record import Record
-from pqmatrix._machine.base import wire
+from pqmatrix._machine.base import limits, wire
 from pqmatrix._machine.base.flows import RequestFailed, Response
-from pqmatrix._machine.base.policy import Floor, PolicyError
-from pqmatrix._nio import events, key_files
+from pqmatrix._machine.base.policy import PolicyError
+from pqmatrix._nio import events, key_files, parsing
 from pqmatrix_synapse._devices import Address
 from pqmatrix_synapse._messages import KeyUpload
 from pqmatrix_synapse._migrate import migrate
@@ -94,7 +94,7 @@ class Scene:
         session = {"algorithm": wire.MEGOLM, "room_id": ROOM, "session_id": own}
         request = {"action": "request", "request_id": "1", "requesting_device_id": "D", "body": session}
         olm = server.devices[old.address].queue[0]["content"]
-        olm = {**olm, "ciphertext": {self.bob.machine.context.me.curve25519: next(iter(olm["ciphertext"].values()))}}
+        olm = {**olm, "ciphertext": {self.bob.parts.context.me.curve25519: next(iter(olm["ciphertext"].values()))}}
         for kind, content in {
             "m.room_key_request": request,
             "m.room_key.withheld": {**session, "code": "x"},
@@ -103,22 +103,24 @@ class Scene:
             server.devices[self.bob.address].queue.append({"type": kind, "sender": old.user_id, "content": content})
         self.sync = server.sync(self.bob.address, None)
         self.payloads = self._payloads(own)
-        *_, self.export = self.alice.machine.room_keys.export()
-        record, self.vault, self.recovery_key = Record.create(self.bob.user_id, None)
-        self.bob.run(self.bob.machine.vault.create(record, self.vault))
-        self.bob.run(self.bob.machine.vault.back_up())
+        *_, self.export = self.alice.machine.backup.export_keys()
+        self.recovery_key = self.bob.run(self.bob.machine.backup.create(None))
+        record, self.vault = self.bob.run(self.bob.parts.vault._unlock(self.recovery_key))
         self.record = msgspec.msgpack.decode(wire.encode(record))
         self._backup = self.bob.back_up(), copy_database(server.module), copy.deepcopy(server.devices)
 
     def _payloads(self, session_id):
-        alice, keyring = self.alice.machine, self.alice.machine.context.keyring
-        session = alice.outbound.live(ROOM)
-        epoch, [key] = alice.epochs.get(session.epoch_id), alice.room_keys.by_session(session.session_id)
+        alice, keyring = self.alice.parts, self.alice.parts.context.keyring
+        session = alice.store.outbound.live(ROOM)
+        epoch, [key] = alice.store.epochs.get(session.epoch_id), alice.store.inbound.by_session(session.session_id)
         [wrap] = keyring.wrap(
-            epoch.secret, [(self.bob.machine.context.me.encoded, self.bob.machine.prekeys.rotating.encoded)]
+            epoch.secret, [(self.bob.parts.context.me.encoded, self.bob.parts.prekeys.rotating.encoded)]
         )
         grant, sealed = epoch.grant(wrap), keyring.seal(epoch.secret, ROOM, key.secret, 0)
-        items = [(1, ROOM, session_id, 0), (2, ROOM, encode_base64(self.bob.machine.outbound.live(ROOM).epoch_id), 0)]
+        items = [
+            (1, ROOM, session_id, 0),
+            (2, ROOM, encode_base64(self.bob.parts.store.outbound.live(ROOM).epoch_id), 0),
+        ]
         signer = wire.Signer(alice.context.me.encoded, keyring.signing_key())
         payloads = [
             wire.RoomKey(ROOM, epoch.id, sealed, True, grant, 1),
@@ -145,32 +147,31 @@ scene = cache(Scene)
 
 
 def carry_on(bob, body):
-    bob.machine.sync.apply(body, None, is_filtered=False)
-    bob.run(bob.machine.fetch_ciphertexts())
-    response = events.parse_sync(body)
+    bob.run(bob.machine.receive_sync(body, None))
+    response = parsing.parse_sync(body)
     for room_id, room in response.rooms.join.items() if isinstance(response, nio.SyncResponse) else ():
         for event in room.timeline.events:
             if isinstance(event, nio.MegolmEvent):
-                events.from_result(event, bob.machine.timeline.decrypt(room_id, event.source, wait=True))
+                events.from_result(event, *bob.machine.decrypt([(room_id, event.source)], live=True))
     bob.run(bob.machine.upkeep())
-    while bob.machine.context.notices:
-        events.from_notice(bob.machine.context.notices.popleft())
+    for event in bob.machine.take_events():
+        events.to_device_event(event)
 
 
 def sync(data):
     """Sync responses: state, room events, Olm and pairwise messages, key requests. Also key exports."""
     bob, stream = scene().reset(), iter(data)
     carry_on(bob, damage_often(scene().sync, stream))
-    bob.machine.room_keys.import_entry(damage(scene().export, stream))
-    bob.machine.timeline.decrypt(SIGNED_ROOM, damage(scene().signed_event, stream))
+    bob.parts.key_files.import_entry(damage(scene().export, stream))
+    bob.decrypt_source(SIGNED_ROOM, damage(scene().signed_event, stream))
 
 
 def payloads(data):
     """What an authenticated peer can put in a channel."""
-    bob, stream, alice = scene().reset(), iter(data), scene().alice.machine
+    bob, stream, alice = scene().reset(), iter(data), scene().alice.parts
     payload = damage_often(scene().payloads[next(stream, 0) % len(scene().payloads)], stream)
-    [device] = alice.devices.listed([bob.user_id])
-    secret, mail = alice.channels.best(device, Floor()).secret, []
+    [device] = alice.store.devices.listed([bob.user_id])
+    secret, mail = alice.store.channels.working([device.id], authenticated=False, with_secrets=True)[0].secret, []
     for plaintext in (wire.encode(payload), data):
         [(secret, message)] = alice.context.keyring.encrypt([(secret, plaintext)], alice.context.now(), 1, 1)
         mail.append(
@@ -200,32 +201,31 @@ def responses(data):
     bob, stream = scene().reset(), iter(data)
     room_id = (ROOM, SIGNED_ROOM)[next(stream, 0) % 2]
     damage_one_response(bob, stream, 24)
-    bob.machine.store.run("DELETE FROM olm_sessions"), bob.machine.store.run("DELETE FROM channels")
+    bob.database.run("DELETE FROM olm_sessions"), bob.database.run("DELETE FROM channels")
     carry_on(bob, {key: scene().sync[key] for key in ("next_batch", "to_device")})
     with suppress(RequestFailed, PolicyError):
-        bob.run(bob.machine.rekey(room_id, ignore_unverified=True))
+        bob.run(bob.machine.rooms.rekey(room_id, ignore_unverified=True))
 
 
 def vault(data):
     """The vault's responses and record, and entries from a device that holds its MAC key."""
-    bob, stream, alice = scene().reset(), iter(data), scene().alice.machine
-    machine, keyring = bob.machine, alice.context.keyring
-    [key] = alice.room_keys.by_session(scene().signed_event["content"]["session_id"])
+    bob, stream, alice = scene().reset(), iter(data), scene().alice.parts
+    backup, keyring = bob.machine.backup, alice.context.keyring
+    [key] = alice.store.inbound.by_session(scene().signed_event["content"]["session_id"])
     metadata = damage_often(msgspec.msgpack.decode(alice.vault._entry(key)[0]), stream)
     parcel = keyring.vault_pack(keyring.vault_writer(scene().vault), [(wire.encode(metadata), key.secret)])
-    bob.run(machine.module.call("vault/upload", {"id": machine.store.get("vault_id"), "parcel": parcel}, dict))
+    bob.run(bob.parts.module.call("vault/upload", {"id": bob.parts.store.state.vault_id, "parcel": parcel}, dict))
     with suppress(VaultError):
         Record.decode(wire.encode(damage(scene().record, stream))).unlock(bob.user_id, scene().recovery_key)
     damage_one_response(bob, stream, 8)
     with suppress(RequestFailed, VaultError):
-        record = bob.run(machine.vault.record())
-        bob.run(machine.vault.restore(record, record.unlock(bob.user_id, scene().recovery_key)))
+        bob.run(backup.restore(scene().recovery_key))
     with suppress(RequestFailed, VaultError):
-        machine.vault._queue_all()
-        bob.run(machine.vault.back_up())
-        bob.run(machine.vault.status())
-        bob.run(machine.vault.delete())
-    machine.timeline.decrypt(SIGNED_ROOM, scene().signed_event)
+        bob.parts.store.inbound.queue_all_for_vault()
+        bob.run(backup.back_up())
+        bob.run(backup.status())
+        bob.run(backup.delete())
+    bob.decrypt_source(SIGNED_ROOM, scene().signed_event)
 
 
 @cache
@@ -241,7 +241,7 @@ def uploads():
     bob = scene().reset()
     upload = [
         scene().server.devices[bob.address].keys,
-        {"serial": 1, "rotating_key": bob.machine.prekeys.rotating.encoded},
+        {"serial": 1, "rotating_key": bob.parts.prekeys.rotating.encoded},
     ]
     return folder, (folder / "keys").read_bytes(), txn, list(msgpack.Unpacker(io.BytesIO(tables.getvalue()))), upload
 
@@ -250,7 +250,7 @@ def files_and_uploads(data):
     """Key export files, and what the module reads: its own exports, uploaded prekeys and policies."""
     (folder, keys, txn, tables, upload), stream = uploads(), iter(data)
     (folder / "damaged").write_bytes(damage(keys, iter([200 + data[0] % 50, *data[1:]])) if data else b"")
-    with suppress(nio.EncryptionError), patch.object(key_files, "_MAX_ROUNDS", 10):
+    with suppress(nio.EncryptionError), patch.object(limits, "MAX_ROUNDS", 10):
         key_files.read(str(folder / "damaged"), "")
     for file in (b"".join(map(msgpack.packb, damage_often(tables, stream))), data):
         txn.run("DELETE FROM pqmatrix_rosters")

@@ -4,6 +4,7 @@ import os
 
 from unpaddedbase64 import decode_base64
 
+from pqmatrix._machine.base.attempt import Attempt
 from pqmatrix._machine.base.policy import Floor
 from support.forger import Forger, Session
 from support.reference import Device, var
@@ -43,12 +44,12 @@ async def run(client, flow):
 
 async def send_payload(sender, reader, payload):
     """Through the sender's own channel, past its machine's rules."""
-    machine = sender.machine
-    await run(sender, machine.device_lists.refresh([reader.user_id]))
-    [device] = [d for d in machine.devices.listed([reader.user_id]) if d.device_id == reader.device_id]
-    await run(sender, machine.channels.open_missing([device], Floor(), set()))
-    machine.channels.send([(device, payload)], Floor())
-    await run(sender, machine.outbox.flush())
+    parts = sender.parts
+    await run(sender, parts.device_lists.refresh([reader.user_id]))
+    [device] = [d for d in parts.store.devices.listed([reader.user_id]) if d.device_id == reader.device_id]
+    await run(sender, parts.channels.open_missing([device], Floor(), Attempt()))
+    parts.channels.send([(device, payload)], Floor())
+    await run(sender, parts.queue.flush(Attempt()))
 
 
 def inject_events(world, reader, room_id, *events):

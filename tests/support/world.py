@@ -10,6 +10,7 @@ from pathlib import Path
 import nio
 
 import pqmatrix
+from support.insider import Insider
 from support.proxy import Proxy
 from support.schemas import validate_exchange
 
@@ -103,7 +104,7 @@ class Talker:
         return self.device_store[other.user_id][other.device_id]
 
 
-class Client(Talker, pqmatrix.AsyncClient):
+class Client(Talker, Insider, pqmatrix.AsyncClient):
     @property
     def machine(self):
         return self._crypto.machine
@@ -114,9 +115,6 @@ class Client(Talker, pqmatrix.AsyncClient):
 
     async def blockers(self, room_id):
         return list(ok(await self.room_pq_status(room_id)).blockers)
-
-    def query(self, sql, *parameters):
-        return self.machine.store.run(sql, *parameters)
 
 
 class StockClient(Talker, nio.AsyncClient):
@@ -169,7 +167,7 @@ class World:
             warnings.filterwarnings("ignore", "pickle_key")
             client.restore_login(*account)
         if not stock and client.olm:
-            client.machine.context.clock = lambda: time.time() + self._offset
+            client.parts.context.clock = lambda: time.time() + self._offset
         client.listen()
         return client
 

@@ -133,7 +133,7 @@ async def test_its_config_files_serve_post_quantum_messages_over_hybrid_tls(post
         await alice.say(room, "hello")
         await bob.catch_up()
         await alice.close(), await bob.close()
-        assert (bob.labels, bob.machine.module.is_present) == ({"hello": PQ}, True)
+        assert (bob.labels, bob.parts.module.is_present) == ({"hello": PQ}, True)
 
 
 def measure_tls(caddyfile):

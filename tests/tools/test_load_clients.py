@@ -134,7 +134,7 @@ def test_a_classical_message_does_not_count_as_read_in_a_post_quantum_arm(server
     alice, bob, room_id = pair(server.url, accounts_on(server), lambda *arguments: next(makers)(*arguments))
     say(alice, room_id)
     assert bob.sync() == {}
-    assert bob.client._machine.store.run("SELECT 1 FROM seen")
+    assert bob.client._machine._parts.store.database.run("SELECT 1 FROM seen")
 
 
 @pytest.mark.parametrize("classical", [True, False])

@@ -26,6 +26,7 @@ use crate::device::Identity;
 use crate::error::{Error, Result};
 
 create_exception!(pqmatrix._core, CryptoError, PyValueError);
+create_exception!(pqmatrix._core, DamagedSecretError, CryptoError);
 create_exception!(pqmatrix._core, DuplicateError, CryptoError);
 create_exception!(pqmatrix._core, OutOfStepError, CryptoError);
 create_exception!(pqmatrix._core, UnknownIndexError, CryptoError);
@@ -36,6 +37,7 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         match error {
+            Error::DamagedSecret => DamagedSecretError::new_err(message),
             Error::Duplicate => DuplicateError::new_err(message),
             Error::OutOfStep => OutOfStepError::new_err(message),
             Error::UnknownIndex { .. } => UnknownIndexError::new_err(message),
@@ -57,8 +59,18 @@ fn in_batch<T: Sync, R: Send>(
     items: &[T],
     work: impl Fn(&T) -> Option<R> + Sync,
 ) -> Vec<Option<R>> {
+    in_shares(py, items, ITEMS_PER_THREAD, work)
+}
+
+/// As [`in_batch`], with at least `least_share` items for each thread.
+fn in_shares<T: Sync, R: Send>(
+    py: Python,
+    items: &[T],
+    least_share: usize,
+    work: impl Fn(&T) -> Option<R> + Sync,
+) -> Vec<Option<R>> {
     static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    let share = items.len().div_ceil(*CORES).max(ITEMS_PER_THREAD);
+    let share = items.len().div_ceil(*CORES).max(least_share);
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
     let helpers = items.len().div_ceil(share).saturating_sub(1);
     let parts = Mutex::new(items.chunks(share).zip(results.chunks_mut(share)));
@@ -144,7 +156,7 @@ mod _core {
     use super::vault::Vault;
     #[pymodule_export]
     use super::{
-        CryptoError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError, UnknownStepError,
-        WrongRatchetError,
+        CryptoError, DamagedSecretError, DuplicateError, Keyring, OutOfStepError, UnknownIndexError,
+        UnknownStepError, WrongRatchetError,
     };
 }

@@ -1,10 +1,11 @@
 //! Epochs and Megolm.
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use vodozemac::base64_encode;
 use vodozemac::megolm::{GroupSession, GroupSessionPickle, SessionConfig};
 
-use super::{Blob, Bytes, Keyring, in_batch};
+use super::{Blob, Bytes, ITEMS_PER_THREAD, Keyring, in_batch, in_shares};
 use crate::device::Device;
 use crate::epoch::{Epoch, EpochId, SealedKey, Wrap};
 use crate::error::Result;
@@ -118,6 +119,21 @@ impl Keyring {
 
     fn open_key(&self, key: &[u8]) -> Result<OpenKey> {
         self.0.load_room_key(key)?.open().map(OpenKey)
+    }
+
+    /// Each run is a key and ciphertexts of its session. Runs may go to different cores.
+    fn decrypt_runs(
+        &self,
+        py: Python,
+        runs: Vec<(Bytes, Vec<PyBackedStr>)>,
+    ) -> Vec<Option<Vec<Option<Vec<u8>>>>> {
+        let events: usize = runs.iter().map(|(_, ciphertexts)| ciphertexts.len()).sum();
+        let least_share = (ITEMS_PER_THREAD * runs.len()).div_ceil(events.max(1)).max(1);
+        in_shares(py, &runs, least_share, |(key, ciphertexts)| {
+            let mut key = self.0.load_room_key(key).ok()?.open().ok()?;
+            let decrypt = |text: &PyBackedStr| Some(key.decrypt(&decode_message(text).ok()?).ok()?.0);
+            Some(ciphertexts.iter().map(decrypt).collect())
+        })
     }
 
     fn advance_key(&self, key: &[u8], index: u32) -> Result<Blob> {

@@ -13,9 +13,20 @@ Kem = Literal[MlKem, "FrodoKEM-976-AES", "HQC-3", "HQC-5", "BIKE-L3", "BIKE-L5",
 Mode = Literal["preferred", "required", "authenticated"]
 
 ML_KEMS: tuple[str, ...] = get_args(MlKem)
-# Wire ids count from 1, in the order above.
-SUITES: dict[str, int] = {name: position + 1 for position, name in enumerate(get_args(Kem))}
-_CATEGORIES = dict(zip(SUITES.values(), (1, 3, 5, 3, 3, 5, 3, 5, 2), strict=True))
+# Each KEM's id on the wire and in the store, and its NIST category.
+_KEMS = {
+    "ML-KEM-512": (1, 1),
+    "ML-KEM-768": (2, 3),
+    "ML-KEM-1024": (3, 5),
+    "FrodoKEM-976-AES": (4, 3),
+    "HQC-3": (5, 3),
+    "HQC-5": (6, 5),
+    "BIKE-L3": (7, 3),
+    "BIKE-L5": (8, 5),
+    "sntrup761": (9, 2),
+}
+SUITES: dict[str, int] = {name: suite for name, (suite, _) in _KEMS.items()}
+_CATEGORIES = dict(_KEMS.values())
 # From loosest to strictest.
 MODES: tuple[str, ...] = get_args(Mode)
 

@@ -3,23 +3,34 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from pqmatrix import Unreadable
-from pqmatrix._machine.base.flows import Flow, Request, Response
-from pqmatrix._machine.machine import Machine
-from pqmatrix._machine.receiving.decryption import Decrypted
+from pqmatrix._machine import Compute, Decrypted, Flow, Machine, Request, Response, Start, Wait
 
 T = TypeVar("T")
 Json = dict[str, Any]
+_LATE_EVENTS_PER_SYNC = 10_000
 
 
 def run_flow(flow: Flow[T], exchange: Callable[[Request], Response]) -> T:
+    """One step at a time. A flow that is started beside this one runs to its end first."""
+    result: object = None
     try:
-        request = next(flow)
         while True:
-            request = flow.send(exchange(request))
+            match step := flow.send(result):
+                case Request():
+                    result = exchange(step)
+                case Start():
+                    result = run_flow(step.flow, exchange)
+                case Wait():
+                    result = step.until()
+                case Compute():
+                    result = step.work()
+                case _:
+                    result = None
     except StopIteration as stop:
-        result: T = stop.value
-        return result
+        value: T = stop.value
+        return value
+    finally:
+        flow.close()
 
 
 def rooms_of(sync: Json) -> Iterator[tuple[str, Json]]:
@@ -32,16 +43,15 @@ def encrypted_events(sync: Json) -> Iterator[tuple[str, Json]]:
         yield from ((room_id, e) for e in room["timeline"]["events"] if e["type"] == "m.room.encrypted")
 
 
-def read_events(machine: Machine, events: Iterable[tuple[str, Json]], token: str) -> Flow[dict[str, Decrypted]]:
-    """Finish a sync that has been applied. Returns what could be read, by event id."""
-    yield from machine.before_reading()
-    due = {(room_id, event["event_id"]): event for room_id, event in (*machine.timeline.late_events(), *events)}
-    read = {}
+def read_sync(
+    machine: Machine, sync: Json, since: str | None, events: Iterable[tuple[str, Json]]
+) -> Flow[dict[str, Decrypted]]:
+    """Returns what could be read of the events and of those that waited for a key, by event id."""
+    yield from machine.receive_sync(sync, since)
+    events = list(events)
+    results = zip(events, machine.decrypt(events, live=True), strict=True)
+    read = {event["event_id"]: result for (_, event), result in results if isinstance(result, Decrypted)}
+    late = machine.late_events(_LATE_EVENTS_PER_SYNC)
     # The application's record of what it read is taken to commit with the sync token.
-    with machine.store.transaction():
-        for (room_id, event_id), event in due.items():
-            if not isinstance(result := machine.timeline.decrypt(room_id, event, wait=True), Unreadable):
-                machine.timeline.forget(room_id, event_id)
-                read[event_id] = result
-        machine.finish_sync(token)
-    return read
+    machine.finish_sync(sync["next_batch"], late)
+    return {event.source["event_id"]: event.decrypted for event in late} | read

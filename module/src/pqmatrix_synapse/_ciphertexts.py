@@ -61,7 +61,8 @@ class Ciphertexts:
 
     def fetch(self, txn: Transaction, caller: Address, _: Empty) -> Mailbox:
         rows = txn.run(
-            "SELECT id, epoch_id, header, wrap FROM pqmatrix_ciphertexts WHERE device = ? ORDER BY created_ts LIMIT ?",
+            """SELECT id, epoch_id, header, wrap, sender FROM pqmatrix_ciphertexts
+               WHERE device = ? ORDER BY created_ts LIMIT ?""",
             _devices.find(txn, [caller]).get(caller),
             _PAGE + 1,
         )

@@ -67,6 +67,7 @@ class Ciphertext(Struct):
     epoch_id: bytes
     header: bytes
     wrap: bytes
+    sender: str
 
 
 class Mailbox(Struct):

@@ -1,5 +1,64 @@
-"""The key machine: policy, devices, prekeys, epochs, recovery and the store.
+"""The key machine: policy, devices, prekeys, epochs, recovery and the store. Front ends use only the names here.
 
-It has no network and no event loop. An operation that needs the server is a generator (a `Flow`)
-that yields requests and is sent their responses, so asyncio, gevent and simulations drive the same code.
+It has no network and no event loop. An operation that needs the server is a generator (a `Flow`) that yields steps
+and is sent their results, so asyncio, gevent and simulations drive the same code.
 """
+
+from .backup.nio_store import Legacy, LegacyDevice
+from .base import limits
+from .base.encrypted_event import Decrypted, LateEvent, Outgoing
+from .base.events import Event, KeyRequestCancelled, KeyRequestHeld, OlmSessionRenewed, RoomKeyReceived
+from .base.exchanges import read_exchange
+from .base.flows import Compute, Flow, Pause, Request, RequestFailed, Response, Start, Step, Wait
+from .base.log import logger
+from .base.policy import PolicyError
+from .base.reasons import NoKey
+from .base.room_state import ENCRYPTION
+from .base.sync_body import dig
+from .base.wire import MALFORMED, MEGOLM, MESSAGE_TYPE, MODULE_PREFIX, is_name
+from .machine import Machine
+from .opening import PUBLIC_PICKLE_KEYS
+from .receiving.plain_events import needs_no_signature
+from .rooms.recipients import UnverifiedDevice
+from .store.devices import Device, Identity, Trust
+
+__all__ = [
+    "ENCRYPTION",
+    "MALFORMED",
+    "MEGOLM",
+    "MESSAGE_TYPE",
+    "MODULE_PREFIX",
+    "PUBLIC_PICKLE_KEYS",
+    "Compute",
+    "Decrypted",
+    "Device",
+    "Event",
+    "Flow",
+    "Identity",
+    "KeyRequestCancelled",
+    "KeyRequestHeld",
+    "LateEvent",
+    "Legacy",
+    "LegacyDevice",
+    "Machine",
+    "NoKey",
+    "OlmSessionRenewed",
+    "Outgoing",
+    "Pause",
+    "PolicyError",
+    "Request",
+    "RequestFailed",
+    "Response",
+    "RoomKeyReceived",
+    "Start",
+    "Step",
+    "Trust",
+    "UnverifiedDevice",
+    "Wait",
+    "dig",
+    "is_name",
+    "limits",
+    "logger",
+    "needs_no_signature",
+    "read_exchange",
+]

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import nio
 
-from .._machine.base.policy import PolicyError
-from .._machine.rooms.recipients import UnverifiedDevice
-from .private.client import BaseClient, Crypto
+from .._machine import PolicyError, UnverifiedDevice
+from .private.responses import Crypto
+from .private.sync import SyncHandler
 
 
-class MachineAccess(BaseClient):
+class MachineAccess(SyncHandler):
     def _loaded(self) -> Crypto:
         if self._crypto is None:
             cause = (
@@ -29,8 +29,7 @@ class MachineAccess(BaseClient):
     def _for_room(self, room_id: str) -> Crypto:
         """After a restart nio forgets quiet rooms, but once we have synced, the store is current for them."""
         crypto = self._online()
-        room = crypto.machine.rooms.get(room_id)
-        if room_id not in self.rooms and not (self.next_batch and (room.changes or room.encrypted)):
+        if room_id not in self.rooms and not (self.next_batch and crypto.machine.rooms.is_known(room_id)):
             raise nio.LocalProtocolError(f"No such room with id {room_id} found.")
         return crypto
 

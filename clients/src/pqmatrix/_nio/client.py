@@ -1,30 +1,26 @@
 """The public client."""
 
 import asyncio
-import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 from uuid import uuid4
 
 import nio
 from nio.crypto import OlmDevice
 
-from .._machine.base import limits, wire
-from .._machine.base.flows import Flow, RequestFailed
-from .._machine.context import logger
-from .._machine.group.outbound import Session
+from .._machine import MALFORMED, MEGOLM, Flow, RequestFailed, limits, logger
 from .._types import ML_KEMS, MODES, MlKem, Mode, Protection, RoomStatus, Settings, StoreError, Unreadable, check_choice
-from . import events, fingerprints, key_files
+from . import events, key_files
 from .cross_signing import CrossSigningMethods
 from .failures import as_response
-from .private.client import Crypto
+from .private.responses import Crypto
 from .stores import open_machine
+from .sync_loop import SyncLoop
 from .vault import VaultMethods
 
-_ROOM_CREATE = inspect.signature(nio.AsyncClient.room_create)
 
-
-class AsyncClient(VaultMethods, CrossSigningMethods):
+class AsyncClient(VaultMethods, CrossSigningMethods, SyncLoop):
     """`nio.AsyncClient` with post-quantum encryption. It takes the same arguments, and `pq`."""
 
     _default_settings: ClassVar[Settings] = Settings()
@@ -62,6 +58,11 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         """Why the last attempt to decrypt a `MegolmEvent` failed. None for any other event."""
         return events.why_unreadable(event)
 
+    def why_no_key(self, room_id: str, device: OlmDevice) -> str | None:
+        """Why a device lacks the key of our latest message in a room, for people to read. None if it was sent."""
+        reason = self._loaded().machine.why_no_key(room_id, device.user_id, device.id)
+        return reason.value if reason else None
+
     async def room_set_pq_policy(
         self, room_id: str, mode: Mode = "required", *, min_kem: MlKem | None = None
     ) -> nio.RoomPutStateResponse | nio.RoomPutStateError:
@@ -73,7 +74,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         try:
             with self._nio_exceptions():
                 return nio.RoomPutStateResponse(
-                    await driver.run(machine.tracker.set_policy(room_id, mode, min_kem)), room_id
+                    await driver.run(machine.rooms.set_policy(room_id, mode, min_kem)), room_id
                 )
         except RequestFailed as error:
             return as_response(nio.RoomPutStateError, error, room_id=room_id)
@@ -84,30 +85,28 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         """Make a new epoch now, and have every other sender leave its old keys behind."""
         crypto = self._for_room(room_id)
         return await self._share(
-            crypto, room_id, crypto.machine.rekey(room_id, ignore_unverified=ignore_unverified_devices)
+            crypto, room_id, crypto.machine.rooms.rekey(room_id, ignore_unverified=ignore_unverified_devices)
         )
 
     async def rotate_keys(self) -> nio.KeysUploadResponse | nio.KeysUploadError:
         """Replace every published post-quantum prekey now."""
         crypto = self._online()
-        return await self._publish(crypto, crypto.machine.rotate_keys())
+        return await self._publish(crypto, crypto.machine.own_keys.replace())
 
     def pq_fingerprint(self, device: OlmDevice | None = None) -> str:
         """For people to compare. It covers all identity keys of a device: by default, of this one."""
         crypto = self._loaded()
-        if device is None:
-            return fingerprints.show(crypto.machine.context.me)
-        return fingerprints.show(fingerprints.descriptor_of(crypto.olm.device_store, device))
+        return crypto.olm.device_store.fingerprint(device) if device else crypto.machine.devices.fingerprint()
 
     def verify_pq_fingerprint(self, device: OlmDevice, fingerprint: str) -> None:
         """Verify a device by the fingerprint that its owner gave you. A mismatch raises `ValueError`."""
-        fingerprints.verify(self._loaded().olm.device_store, device, fingerprint)
+        self._loaded().olm.device_store.verify_fingerprint(device, fingerprint)
 
     async def room_pq_status(self, room_id: str) -> RoomStatus | nio.ErrorResponse:
         """A room's protection, and the devices that hold it back or get no keys in it."""
         machine, driver, _ = self._for_room(room_id)
         try:
-            return await driver.run(machine.status(room_id))
+            return await driver.run(machine.room_status(room_id))
         except RequestFailed as error:
             return as_response(nio.ErrorResponse, error)
 
@@ -121,7 +120,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         if not self.config.store:
             raise nio.LocalProtocolError("No store class was provided in the config.")
         if self._crypto:
-            me = self._crypto.machine.context.me
+            me = self._crypto.machine
             if (me.user_id, me.device_id) != (self.user_id, self.device_id):
                 raise nio.LocalProtocolError(
                     f"This client holds the keys of {me.user_id} {me.device_id}; make a new one"
@@ -130,39 +129,27 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
             self._attach(machine)
             self.encrypted_rooms = machine.rooms.encrypted_ids()
             if self.config.store_sync_tokens:
-                self.loaded_sync_token = machine.store.get("sync_token")
+                self.loaded_sync_token = machine.bookmarks.sync_token  # type: ignore[assignment]
 
     async def close(self) -> None:
-        """Also backs up the last room keys, and lets go of the store until this client is used again."""
+        """Also ends `sync_forever`, finishes the upkeep, and lets go of the store until this client is used again."""
+        self._end_sync_forever()
         try:
+            await self._finish_upkeep()
             await self._last_backup()
         finally:
-            await super().close()  # type: ignore[no-untyped-call]
-            if self._crypto:
-                self._crypto.machine.store.close()
+            await self._let_go()
 
     async def logout(self, all_devices: bool = False) -> nio.LogoutResponse | nio.LogoutError:
+        await self._finish_upkeep()
         await self._last_backup()
         return await super().logout(all_devices)  # type: ignore[no-any-return]
 
-    async def room_create(self, *arguments: Any, **options: Any) -> Any:
-        """The encryption that we ask for holds from now on, even if the server leaves it out."""
-        call = _ROOM_CREATE.bind(self, *arguments, **options)
-        state = call.arguments["initial_state"] = list(call.arguments.get("initial_state") or ())
-        response = await super().room_create(*call.args[1:], **call.kwargs)
-        if isinstance(response, nio.RoomCreateResponse):
-            for event in state:
-                self._latch(response.room_id, event.get("type"), event.get("state_key", ""), event.get("content"))
-        return response
-
-    async def room_put_state(
-        self, room_id: str, event_type: str, content: dict[Any, Any], state_key: str = ""
-    ) -> nio.RoomPutStateResponse | nio.RoomPutStateError:
-        """An encryption event holds from now on, even if the server drops it."""
-        response = await super().room_put_state(room_id, event_type, content, state_key)
-        if isinstance(response, nio.RoomPutStateResponse):
-            self._latch(room_id, event_type, state_key, content)
-        return response  # type: ignore[no-any-return]
+    async def send_to_device_messages(self) -> list[nio.ToDeviceResponse | nio.ToDeviceError]:
+        """Also waits for the keys and key requests that the last sync has set going."""
+        responses: list[nio.ToDeviceResponse | nio.ToDeviceError] = await super().send_to_device_messages()
+        await self._finish_upkeep()
+        return responses
 
     async def room_send(
         self,
@@ -172,18 +159,21 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         tx_id: str | None = None,
         ignore_unverified_devices: bool = False,
     ) -> nio.RoomSendResponse | nio.RoomSendError:
-        plaintext, label = content, Protection.NONE
+        label = Protection.NONE
         try:
             if self._crypto:
                 machine, driver, _ = self._for_room(room_id)
                 if (room := self.rooms.get(room_id)) and room.encrypted and not room.members_synced:
                     await self.joined_members(room_id)  # Only for the application: it completes `room.users`.
+                flow = machine.encrypt(
+                    room_id,
+                    message_type,
+                    content,
+                    ignore_unverified=ignore_unverified_devices,
+                    tx_id=str(tx_id) if tx_id else None,
+                )
                 with self._nio_exceptions():
-                    message_type, content = await driver.run(
-                        machine.encrypt(room_id, message_type, content, ignore_unverified=ignore_unverified_devices)
-                    )
-                encrypted = None if content is plaintext else content
-                label = machine.sent_labels.note(room_id, str(tx_id) if tx_id else None, encrypted)
+                    message_type, content, label = await driver.run(flow)
             else:
                 await self._check_plaintext_is_allowed(room_id)
         except RequestFailed as error:
@@ -193,65 +183,42 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         )
         if isinstance(response, nio.RoomSendResponse):
             events.set_protection(response, label)
-        try:
-            if self._crypto:
-                await self._crypto.driver.catch_up()
-        except StoreError as error:  # The caller must learn what became of its message.
-            logger.warning("Upkeep will be tried again: %s", error)
         return response
 
     def encrypt(self, room_id: str, message_type: str, content: dict[Any, Any]) -> tuple[str, dict[str, Any]]:
         machine = self._for_room(room_id).machine
-        flow = machine.sender.prepare(room_id, ignore_unverified=False)
-        try:
-            with self._nio_exceptions():
-                machine.rooms.check_encrypted(room_id)
-                next(flow)
-        except StopIteration as stop:
-            return "m.room.encrypted", machine.sender.encrypt(stop.value, message_type, content)
-        flow.close()
-        raise nio.GroupEncryptionError(f"Group session for room {room_id} not shared.")
+        with self._nio_exceptions():
+            encrypted = machine.encrypt_if_shared(room_id, message_type, content)
+        if encrypted is None:
+            raise nio.GroupEncryptionError(f"Group session for room {room_id} not shared.")
+        return "m.room.encrypted", encrypted
 
     async def share_group_session(
         self, room_id: str, ignore_unverified_devices: bool = False
     ) -> nio.ShareGroupSessionResponse | nio.ShareGroupSessionError:
         crypto = self._for_room(room_id)
         return await self._share(
-            crypto, room_id, crypto.machine.share(room_id, ignore_unverified=ignore_unverified_devices)
+            crypto, room_id, crypto.machine.rooms.share(room_id, ignore_unverified=ignore_unverified_devices)
         )
 
     def invalidate_outbound_session(self, room_id: str) -> None:
-        self._loaded().machine.outbound.end(room_id)
+        self._loaded().machine.rooms.end_session(room_id)
 
     async def keys_upload(self) -> nio.KeysUploadResponse | nio.KeysUploadError:
         """Unlike nio's, it does not raise when nothing is due: a sync may just have done the work."""
         crypto = self._online()
-        return await self._publish(crypto, crypto.machine.publisher.publish())
+        return await self._publish(crypto, crypto.machine.own_keys.publish())
 
     async def keys_query(self) -> nio.KeysQueryResponse | nio.KeysQueryError:
         """Unlike nio's, it does not raise when nothing is due: a send may just have done the work."""
-        machine, driver, olm = self._online()
-        users = olm.users_for_key_query
-        before = set(machine.devices.listed(users))
-        try:
-            answer = await driver.run(machine.device_lists.refresh(users))
-        except RequestFailed as error:
-            return as_response(nio.KeysQueryError, error)
-        response = nio.KeysQueryResponse(answer.device_keys, answer.failures)
-        changed = before.symmetric_difference(machine.devices.listed(users))
-        for device in sorted(machine.devices.by_ids(d.id for d in changed), key=lambda d: -d.listing):
-            response.changed.setdefault(device.user_id, {})[device.device_id] = olm.device_store.wrap(device)
-        return response
+        return await self._query_keys()
 
     async def keys_claim(self, user_set: dict[str, Iterable[str]]) -> nio.KeysClaimResponse | nio.KeysClaimError:
         """Start a session, of the right kind, with each of these devices that has none."""
         machine, driver, _ = self._online()
         wanted = {(user_id, device_id) for user_id, device_ids in user_set.items() for device_id in device_ids}
-        devices = [
-            device for device in machine.devices.listed(user_set) if (device.user_id, device.device_id) in wanted
-        ]
         try:
-            await driver.run(machine.open_sessions(devices))
+            await driver.run(machine.devices.open_sessions(wanted))
         except RequestFailed as error:
             return as_response(nio.KeysClaimError, error)
         return nio.KeysClaimResponse({}, {})
@@ -262,13 +229,13 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         """Ask the event's sender and our own verified devices now, even if we have asked before."""
         machine, driver, _ = self._online()
         try:
-            await driver.run(machine.request_key(event.room_id, event.source))
+            await driver.run(machine.key_requests.ask(event.room_id, event.source))
         except RequestFailed as error:
             return as_response(nio.RoomKeyRequestError, error)
-        except wire.MALFORMED as error:
+        except MALFORMED as error:
             return nio.RoomKeyRequestError(f"The event is malformed: {error}")
         session_id = event.session_id or ""
-        return nio.RoomKeyRequestResponse(session_id, session_id, event.room_id, wire.MEGOLM)
+        return nio.RoomKeyRequestResponse(session_id, session_id, event.room_id, MEGOLM)
 
     async def to_device(
         self, message: nio.ToDeviceMessage, tx_id: str | None = None
@@ -285,18 +252,35 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
                 verifications.release_step(message)
 
     async def export_keys(self, outfile: str, passphrase: str, count: int = limits.EXPORT_ROUNDS) -> None:
-        entries = list(self._loaded().machine.room_keys.export())
+        entries = self._loaded().machine.backup.export_keys()
         await asyncio.to_thread(key_files.write, outfile, passphrase, count, entries)
 
     async def import_keys(self, infile: str, passphrase: str) -> None:
-        machine = self._loaded().machine
+        machine, driver, _ = self._loaded()
         entries = await asyncio.to_thread(key_files.read, infile, passphrase)
-        with machine.store.transaction():
-            skipped = sum(not machine.room_keys.import_entry(entry) for entry in entries)
+        skipped = await driver.run(machine.backup.import_keys(entries))
         if skipped:
             logger.warning(
                 "Skipped %d of the %d keys in %s: they are not usable Megolm keys", skipped, len(entries), infile
             )
+
+    async def _finish_upkeep(self) -> None:
+        """What is not done by then stays due in the store."""
+        if self._crypto:
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(limits.UPKEEP_TIMEOUT / limits.SECOND):
+                    await self._crypto.driver.run(self._crypto.machine.settle())
+
+    async def _query_keys(self, also: Sequence[str] = ()) -> nio.KeysQueryResponse | nio.KeysQueryError:
+        machine, driver, olm = self._online()
+        try:
+            answer, changed = await driver.run(machine.devices.refresh(also))
+        except RequestFailed as error:
+            return as_response(nio.KeysQueryError, error)
+        response = nio.KeysQueryResponse(answer.device_keys, answer.failures)
+        for device in changed:
+            response.changed.setdefault(device.user_id, {})[device.device_id] = olm.device_store.wrap(device)
+        return response
 
     async def _check_plaintext_is_allowed(self, room_id: str) -> None:
         """For a client without a store, where nio would send plaintext to any room."""
@@ -316,19 +300,17 @@ class AsyncClient(VaultMethods, CrossSigningMethods):
         self._loaded()
 
     async def _share(
-        self, crypto: Crypto, room_id: str, flow: Flow[Session]
+        self, crypto: Crypto, room_id: str, flow: Flow[set[tuple[str, str]]]
     ) -> nio.ShareGroupSessionResponse | nio.ShareGroupSessionError:
         try:
             with self._nio_exceptions():
-                session = await crypto.driver.run(flow)
+                return nio.ShareGroupSessionResponse(room_id, await crypto.driver.run(flow))
         except RequestFailed as error:
             return as_response(nio.ShareGroupSessionError, error, room_id=room_id)
-        readers = crypto.machine.devices.by_ids(crypto.machine.outbound.served(session))
-        return nio.ShareGroupSessionResponse(room_id, {(device.user_id, device.device_id) for device in readers})
 
     async def _publish(self, crypto: Crypto, flow: Flow[None]) -> nio.KeysUploadResponse | nio.KeysUploadError:
         try:
             await crypto.driver.run(flow)
         except RequestFailed as error:
             return as_response(nio.KeysUploadError, error)
-        return nio.KeysUploadResponse(0, (crypto.machine.publisher.stock.counts or {}).get(wire.OLM_KEY_ALGORITHM, 0))
+        return nio.KeysUploadResponse(0, crypto.machine.own_keys.olm_key_count)

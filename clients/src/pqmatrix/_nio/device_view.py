@@ -4,16 +4,11 @@ from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 
 from nio.crypto import DeviceStore, OlmDevice, TrustState
 
-from .._machine.identities.devices import Device, Listing, Trust
-from .._machine.machine import Machine
-
-# Of a device id's identities, nio is shown the listed one, and the pinned one before a downgraded one.
-_BEST_LAST = f"ORDER BY listing = {Listing.LISTED}, NOT downgraded, id"
+from .._machine import Device, Machine, Trust
 
 
 class DeviceView(DeviceStore):
     def __init__(self, machine: Machine) -> None:
-        self._machine = machine
         self._devices = machine.devices
         # As in nio, a device is one object, so a reference that the application keeps sees changes of trust.
         self._objects: dict[int, OlmDevice] = {}
@@ -22,7 +17,7 @@ class DeviceView(DeviceStore):
         keys = {"ed25519": device.ed25519, "curve25519": device.curve25519}
         wrapped = self._objects.setdefault(device.id, OlmDevice(device.user_id, device.device_id, keys))
         wrapped.display_name = device.display_name
-        wrapped.deleted = device.listing != Listing.LISTED
+        wrapped.deleted = not device.is_listed
         wrapped.trust_state = TrustState.unset if device.trust == Trust.CHANGED else TrustState(device.trust)
         return wrapped
 
@@ -39,26 +34,36 @@ class DeviceView(DeviceStore):
         device.trust_state = self.wrap(row._replace(trust=trust)).trust_state
         return True
 
-    def mark_compared(self, device: OlmDevice) -> None:
-        if row := self.row(device):
-            self._machine.mark_compared(row)
-            device.trust_state = self.wrap(self._devices.get(row.id)).trust_state
+    def ignore_all(self, devices: list[OlmDevice]) -> None:
+        """In one transaction."""
+        rows = [(device, row) for device in devices if (row := self.row(device))]
+        self._devices.set_trust([row for _, row in rows], Trust.IGNORED)
+        for device, row in rows:
+            device.trust_state = self.wrap(row._replace(trust=Trust.IGNORED)).trust_state
+
+    def fingerprint(self, device: OlmDevice) -> str:
+        return self._devices.fingerprint(self._known_row(device))
+
+    def verify_fingerprint(self, device: OlmDevice, typed: str) -> None:
+        self._devices.verify_fingerprint(self._known_row(device), typed)
+        device.trust_state = self.wrap(self._known_row(device)).trust_state
 
     def row(self, device: OlmDevice) -> Device | None:
-        rows = self._devices.where(
-            f"(user_id, device_id, ed25519, curve25519) = (?, ?, ?, ?) {_BEST_LAST}",
-            *(device.user_id, device.device_id, device.ed25519, device.curve25519),
-        )
-        return rows[-1] if rows else None
+        return self._devices.find(device.user_id, device.device_id, device.ed25519, device.curve25519)
 
-    def _by_user(self, condition: str = "1", *parameters: object) -> dict[str, dict[str, OlmDevice]]:
+    def _known_row(self, device: OlmDevice) -> Device:
+        if row := self.row(device):
+            return row
+        raise ValueError(f"Device {device.id!r} of {device.user_id!r} has no post-quantum identity")
+
+    def _by_user(self, user_id: str | None = None) -> dict[str, dict[str, OlmDevice]]:
         users: dict[str, dict[str, OlmDevice]] = {}
-        for device in self._devices.where(f"{condition} AND listing != {Listing.NEVER} {_BEST_LAST}", *parameters):
+        for device in self._devices.known(user_id):
             users.setdefault(device.user_id, {})[device.device_id] = self.wrap(device)
         return users
 
     def __getitem__(self, user_id: str) -> dict[str, OlmDevice]:
-        return self._by_user("user_id = ?", user_id).get(user_id, {})
+        return self._by_user(user_id).get(user_id, {})
 
     def __iter__(self) -> Iterator[OlmDevice]:
         return (device for devices in self.values() for device in devices.values())

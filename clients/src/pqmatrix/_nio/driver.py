@@ -1,78 +1,118 @@
-"""Runs the machine's flows over a nio client's HTTP session."""
+"""Runs the machine's flows side by side, over a nio client's HTTP session."""
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import TypeVar
 
 import aiohttp
 import nio
 
-from .._machine.base.flows import PAUSE, Flow, Request, RequestFailed, Response
-from .._machine.context import logger
-from .._machine.machine import Machine
+from .._core import DamagedSecretError
+from .._machine import Compute, Flow, Pause, Request, RequestFailed, Response, Start, Step, Wait, limits, logger
+from .._types import StoreError
+from .private.answers import AnswerTooLarge, read_answer
 
 T = TypeVar("T")
+# How long the machine may compute before a `Pause` lets other tasks run.
 _BUSY_SECONDS = 0.008
 
 
 class Driver:
-    def __init__(self, client: nio.AsyncClient, machine: Machine) -> None:
+    def __init__(self, client: nio.AsyncClient) -> None:
         self._client = client
-        self._machine = machine
-        machine.context.takes_pauses = True
-        self._lock = asyncio.Lock()
-        self._is_upkeep_owed = False
+        self._background: set[asyncio.Task[None]] = set()
+        self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
+        self._connections = asyncio.Semaphore(limits.PARALLEL_REQUESTS)
         self._resumed = 0.0
 
     async def run(self, flow: Flow[T]) -> T:
-        async with self._lock:
-            return await self.run_beside(flow)
-
-    async def run_beside(self, flow: Flow[T]) -> T:
-        """For a flow that may overlap with another."""
         self._resumed = time.monotonic()
         try:
-            request = next(flow)
+            step = flow.send(None)
             while True:
-                request = flow.send(await self._perform(request))
+                self._wake()
+                step = flow.send(await self._carry_out(step))
         except StopIteration as stop:
             result: T = stop.value
             return result
+        except DamagedSecretError as error:
+            raise StoreError("A secret in the store is damaged") from error
         finally:
             flow.close()
+            self._wake()
 
-    async def upkeep(self) -> None:
-        """A slow send must not hold up receiving, so the upkeep is then left to it or to the next sync."""
-        self._is_upkeep_owed = True
-        await self.catch_up()
+    async def stop(self) -> None:
+        """End the work in the background. What it has not done is still due in the store."""
+        while tasks := list(self._background):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        # A semaphore belongs to one event loop, and a closed client may be used in another.
+        self._connections = asyncio.Semaphore(limits.PARALLEL_REQUESTS)
 
-    async def catch_up(self) -> None:
-        if self._is_upkeep_owed and not self._lock.locked():
-            self._is_upkeep_owed = False
-            await self.run(self._machine.upkeep())
+    async def _carry_out(self, step: Step) -> object:
+        match step:
+            case Request():
+                return await self._request(step)
+            case Pause():
+                await self._pause()
+            case Start(flow):
+                self._start(flow)
+            case Wait(until, patience):
+                return await self._wait(until, patience)
+            case Compute(work):
+                return await asyncio.to_thread(work)
+        return None
 
-    async def _perform(self, request: Request) -> Response:
-        """Repeats a request as nio would, by the client's `max_timeouts` and `max_limit_exceeded`."""
-        if request is PAUSE:
-            await self._pause()
-            return Response(200)
-        config, timeouts, rate_limits = self._client.config, 0, 0
-        while True:
-            response = await self._send(request)
-            if response.status == 0 and request.may_repeat and _below(timeouts, config.max_timeouts):
-                timeouts += 1
-                await asyncio.sleep(await self._client.get_timeout_retry_wait_time(timeouts))
-            elif response.status == 429 and request.may_repeat and _below(rate_limits, config.max_limit_exceeded):
-                rate_limits += 1
-                await asyncio.sleep((RequestFailed.of(request, response).retry_after_ms or 5000) / 1000)
-            else:
-                return response
+    def _start(self, flow: Flow[None]) -> None:
+        def clean_up(task: asyncio.Task[None]) -> None:
+            self._background.discard(task)
+            flow.close()  # A task that is cancelled before its first step never enters `run`.
+            self._wake()
+
+        self._background.add(task := asyncio.create_task(self.run(flow)))
+        task.add_done_callback(clean_up)
+
+    async def _wait(self, until: Callable[[], bool], patience: int | None) -> bool:
+        loop = asyncio.get_running_loop()
+        end = None if patience is None else loop.time() + patience / limits.SECOND
+        # Another flow can make the condition false again before this one has woken.
+        while not until() and (end is None or loop.time() < end):
+            self._waiting[woken := loop.create_future()] = until
+            try:
+                await asyncio.wait([woken], timeout=None if end is None else end - loop.time())
+            finally:
+                del self._waiting[woken]
+        return until()
+
+    def _wake(self) -> None:
+        for woken, until in self._waiting.items():
+            if not woken.done() and until():
+                woken.set_result(None)
 
     async def _pause(self) -> None:
         """A real sleep, since a woken task needs several turns of the loop. Short work is spared it."""
         if time.monotonic() - self._resumed > _BUSY_SECONDS:
             await asyncio.sleep(0.001)
             self._resumed = time.monotonic()
+
+    async def _request(self, request: Request) -> Response:
+        """Repeats a request as nio would, by the client's `max_timeouts` and `max_limit_exceeded`."""
+        config, timeouts, rate_limits = self._client.config, 0, 0
+        while True:
+            async with self._connections:
+                response = await self._send(request)
+            if response.timed_out or not request.may_repeat:
+                return response
+            if response.status == 0 and _below(timeouts, config.max_timeouts):
+                timeouts += 1
+                await asyncio.sleep(await self._client.get_timeout_retry_wait_time(timeouts))
+            elif response.status == 429 and _below(rate_limits, config.max_limit_exceeded):
+                rate_limits += 1
+                await asyncio.sleep((RequestFailed.of(request, response).retry_after_ms or 5000) / limits.SECOND)
+            else:
+                return response
 
     async def _send(self, request: Request) -> Response:
         headers = {
@@ -81,13 +121,18 @@ class Driver:
             **(self._client.config.custom_headers or {}),
         }
         try:
-            async with await self._client.send(request.method, request.path, request.body, headers) as response:
-                body = await response.read()
+            async with (
+                asyncio.timeout(request.timeout and request.timeout / limits.SECOND),
+                await self._client.send(request.method, request.path, request.body, headers) as response,
+            ):
+                body = await read_answer(response)
                 self._resumed = time.monotonic()
                 return Response(response.status, body)
+        except AnswerTooLarge as error:
+            return Response.refused(str(error))
         except (aiohttp.ClientError, TimeoutError) as error:
             logger.warning("%s got no answer: %s", request, type(error).__name__)
-            return Response(0)
+            return Response(0, timed_out=bool(request.timeout) and isinstance(error, TimeoutError))
 
 
 def _below(count: int, limit: int | None) -> bool:

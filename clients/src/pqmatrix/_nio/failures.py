@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import nio
 
-from .._machine.base.flows import RequestFailed
+from .._machine import RequestFailed
 
 E = TypeVar("E", bound=nio.ErrorResponse)
 

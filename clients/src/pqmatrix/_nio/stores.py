@@ -8,11 +8,7 @@ import nio
 from nio.crypto.sessions import derive_pickle_key
 from nio.store import SqliteMemoryStore
 
-from .._machine.backup.nio_store import Legacy, LegacyDevice
-from .._machine.base import wire
-from .._machine.context import PUBLIC_PICKLE_KEYS
-from .._machine.identities.devices import Identity, Trust
-from .._machine.machine import Machine
+from .._machine import MEGOLM, PUBLIC_PICKLE_KEYS, Identity, Legacy, LegacyDevice, Machine, Trust
 from .._types import Settings, StoreError
 
 
@@ -75,7 +71,7 @@ def _read(store: nio.store.MatrixStore) -> Legacy | None:
         ],
         room_keys=[
             {
-                "algorithm": wire.MEGOLM,
+                "algorithm": MEGOLM,
                 "room_id": session.room_id,
                 "sender_key": session.sender_key,
                 "sender_claimed_keys": {"ed25519": session.ed25519},

@@ -3,10 +3,7 @@
 import asyncio
 from typing import TypeVar
 
-from .._machine.backup.vault_record import Record
-from .._machine.base import limits
-from .._machine.base.flows import Flow, RequestFailed
-from .._machine.context import logger
+from .._machine import Flow, RequestFailed, limits, logger
 from .._types import StoreError, VaultError, VaultStatus
 from .access import MachineAccess
 
@@ -25,47 +22,33 @@ class VaultMethods(MachineAccess):
 
     async def vault_create(self, passphrase: str | None = None) -> str:
         """Make the account's vault, and return its recovery key. From now on this device backs its keys up."""
-        machine = self._online().machine
-        record, vault, recovery_key = await asyncio.to_thread(Record.create, self.user_id, passphrase)
-        await self._run_vault(machine.vault.create(record, vault))
-        try:
-            await self._run_vault(machine.vault.back_up())
-        except VaultError as error:  # The caller must get the recovery key all the same.
-            logger.warning("The first backup will be tried again: %s", error)
-        return recovery_key
+        return await self._run_vault(self._online().machine.backup.create(passphrase))
 
     async def vault_restore(self, secret: str) -> int:
         """Take every room key from the vault, and return how many. From now on this device backs its keys up."""
-        machine = self._online().machine
-        record = await self._run_vault(machine.vault.record())
-        vault = await asyncio.to_thread(record.unlock, self.user_id, secret)
-        return await self._run_vault(machine.vault.restore(record, vault))
+        return await self._run_vault(self._online().machine.backup.restore(secret))
 
     async def vault_change_passphrase(self, secret: str, new_passphrase: str | None) -> None:
         """With None, only the recovery key opens the vault."""
-        machine = self._online().machine
-        record = await self._run_vault(machine.vault.record())
-        vault = await asyncio.to_thread(record.unlock, self.user_id, secret)
-        record = await asyncio.to_thread(record.with_passphrase, self.user_id, vault, new_passphrase)
-        await self._run_vault(machine.vault.update(record))
+        await self._run_vault(self._online().machine.backup.change_passphrase(secret, new_passphrase))
 
     async def vault_back_up(self) -> None:
         """Upload now the keys that would go within a minute."""
-        await self._run_vault(self._online().machine.vault.back_up())
+        await self._run_vault(self._online().machine.backup.back_up())
 
     async def vault_delete(self) -> None:
         """Delete the vault with all its keys. Devices keep their own."""
-        await self._run_vault(self._online().machine.vault.delete())
+        await self._run_vault(self._online().machine.backup.delete())
 
     async def vault_status(self) -> VaultStatus:
-        return await self._run_vault(self._online().machine.vault.status())
+        return await self._run_vault(self._online().machine.backup.status())
 
     async def _last_backup(self) -> None:
         """A short-lived program ends before the next backup is due. What fails here waits in the store."""
-        if not (self._crypto and self.logged_in and self._crypto.machine.store.is_open):
+        if not (self._crypto and self.logged_in and self._crypto.machine.is_open):
             return
         try:
-            if self._crypto.machine.vault.is_connected and self._crypto.machine.vault.pending_keys:
+            if self._crypto.machine.backup.is_connected and self._crypto.machine.backup.pending_keys:
                 async with asyncio.timeout(limits.LAST_BACKUP_TIMEOUT / limits.SECOND):
                     await self.vault_back_up()
         except (StoreError, TimeoutError, VaultError) as error:

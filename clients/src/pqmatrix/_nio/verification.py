@@ -5,19 +5,16 @@ from datetime import datetime, timedelta
 import nio
 from nio.crypto import OlmDevice, SasState
 
-from .._core import Descriptor
-from .._machine.context import logger
-from .._machine.identities.devices import Trust
+from .._machine import Machine, Trust, logger
 from .device_view import DeviceView
 from .private.sas import Sas
 
 PREFIX = "m.key.verification."
 _KEPT_FOR = timedelta(minutes=20)
-_MAX_OPEN = 100
 
 
 class Verifications:
-    def __init__(self, me: Descriptor, devices: DeviceView) -> None:
+    def __init__(self, me: Machine, devices: DeviceView) -> None:
         self._me = me
         self._devices = devices
         self.by_transaction: dict[str, Sas] = {}
@@ -30,7 +27,7 @@ class Verifications:
         transaction_id, _ = self._requested.get((device.user_id, device.id), (None, None))
         if transaction_id in self.by_transaction:
             transaction_id = None
-        sas = Sas(self._me.user_id, self._me.device_id, self._me.ed25519, device, transaction_id)
+        sas = Sas(self._me.user_id, self._me.device_id, self._me.own_keys.ed25519, device, transaction_id)
         self.by_transaction[sas.transaction_id] = sas
         return sas.start_verification()
 
@@ -134,11 +131,13 @@ class Verifications:
         gives_way = (event.sender, event.from_device) < (self._me.user_id, self._me.device_id)
         if rival and not (rival.other_olm_device is device and rival.state == SasState.created and gives_way):
             return
-        if device is None or len(self.by_transaction) >= _MAX_OPEN:
+        if device is None:
             logger.warning("Ignoring a verification from device %r of %r", event.from_device, event.sender)
             return
         try:
-            sas = Sas.from_key_verification_start(self._me.user_id, self._me.device_id, self._me.ed25519, device, event)
+            sas = Sas.from_key_verification_start(
+                self._me.user_id, self._me.device_id, self._me.own_keys.ed25519, device, event
+            )
         except ValueError:
             return
         self._check_methods(sas)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
+from pqmatrix._machine import MODULE_PREFIX
 from pqmatrix._machine.base import limits, wire
 from pqmatrix._machine.base.flows import client_path
-from pqmatrix._machine.homeserver.module_api import PREFIX
 
 from ..homeserver import Account
 from .live import Live, run_live
@@ -48,7 +48,7 @@ _STOCK = _Route(
 )
 _MODULE = _Route(
     "module",
-    PREFIX + "keys/claim",
+    MODULE_PREFIX + "keys/claim",
     "application/msgpack",
     lambda devices: wire.encode({"devices": [(device.user_id, device.device_id) for device in devices]}),
     "SELECT COALESCE(SUM(remaining), 0) FROM pqmatrix_one_time_keys",

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pqmatrix import Settings
-from pqmatrix._machine.base.flows import Flow, Request, Response
-from pqmatrix._machine.machine import Machine
+from pqmatrix._machine import Flow, Machine, Request, Response
 
-from ..driving import Json, encrypted_events, read_events, run_flow
+from ..driving import Json, encrypted_events, read_sync, run_flow
 from .fake_server import FakeServer
 
 T = TypeVar("T")
@@ -39,22 +38,17 @@ class Driver:
     def run(self, flow: Flow[T]) -> T:
         return run_flow(flow, self.exchange)
 
-    def apply_sync(self, since: str | None) -> Json:
-        body = self.fetch_sync(since)
-        self.machine.sync.apply(body, since, is_filtered=False)
-        return body
-
     def receive(self) -> dict[str, Any]:
         """Sync once. Returns what could be read, by event id."""
-        body = self.apply_sync(self.machine.store.get("sync_token"))
-        return self.run(read_events(self.machine, encrypted_events(body), body["next_batch"]))
+        body = self.fetch_sync(since := self.machine.bookmarks.sync_token)
+        return self.run(read_sync(self.machine, body, since, encrypted_events(body)))
 
     def sync(self) -> None:
         self.receive()
         self.run(self.machine.upkeep())
 
     def say(self, room_id: str, body: str = "hello") -> Json:
-        kind, content = self.run(
+        kind, content, _ = self.run(
             self.machine.encrypt(room_id, "m.room.message", {"body": body}, ignore_unverified=True)
         )
         return self.server.add_event(room_id, self.user_id, kind, content)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
@@ -17,11 +18,9 @@ import nio
 from pqmatrix import Settings
 from pqmatrix._core import Keyring
 from pqmatrix._machine.base import wire
-from pqmatrix._machine.group.labels import Label
-from pqmatrix._machine.machine import Machine
 from pqmatrix._nio.stores import open_machine
-from pqmatrix._types import SUITES
 
+from . import probes
 from .measure import check, medians
 from .options import Options
 from .report import Row, Table, Target
@@ -60,27 +59,19 @@ def _add_keys(folder: Path, count: int) -> dict[str, Any]:
     assert machine
     peer = Keyring.create(_PEER, _DEVICE, None)[0].device
     origin = wire.Origin(_PEER, peer.curve25519, peer.ed25519)
-    with closing(machine.store), machine.store.transaction():
-        session_id, outbound = _add_key(machine, _room_id(0), origin)
-        for number in range(1, count):
-            _add_key(machine, _room_id(number), origin)
     plaintext = {"type": "m.room.message", "room_id": _room_id(0), "content": {"msgtype": "m.text", "body": "hello"}}
-    _, ciphertext = machine.context.keyring.megolm_encrypt(outbound, json.dumps(plaintext).encode())
+    with closing(machine):
+        room_ids = list(map(_room_id, range(count)))
+        session_id, ciphertext = probes.add_room_keys(machine, room_ids, origin, json.dumps(plaintext).encode())
     content = {"algorithm": wire.MEGOLM, "sender_key": peer.curve25519, "device_id": _DEVICE}
     return {
         "type": "m.room.encrypted",
         "room_id": _room_id(0),
         "event_id": "$old",
         "sender": _PEER,
-        "origin_server_ts": machine.context.now(),
+        "origin_server_ts": int(time.time() * 1000),
         "content": content | {"session_id": session_id, "ciphertext": ciphertext},
     }
-
-
-def _add_key(machine: Machine, room_id: str, origin: wire.Origin) -> tuple[str, bytes]:
-    outbound, key = machine.context.keyring.create_outbound()
-    machine.room_keys.add(room_id, origin, key, Label(SUITES[machine.context.settings.kem], confined=True))
-    return key.session_id, outbound
 
 
 def _room_id(number: int) -> str:

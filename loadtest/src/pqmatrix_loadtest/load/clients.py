@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from pqmatrix import Protection, Settings
-from pqmatrix._machine.base.flows import Flow
-from pqmatrix._machine.machine import Machine
+from pqmatrix._machine import Flow, Machine
 
-from ..driving import Json, read_events
+from ..driving import Json, read_sync
 from ..homeserver import Account
 from ..stock_client import StockClient
 
@@ -52,16 +51,14 @@ class PostQuantum:
         self._machine = Machine.open(None, account.user_id, account.device_id, "", settings, clock=clock)
 
     def receive(self, sync: Json, since: str | None, events: Events) -> Flow[dict[str, Json]]:
-        self._machine.sync.apply(sync, since, is_filtered=False)
-        read = yield from read_events(self._machine, events, sync["next_batch"])
+        read = yield from read_sync(self._machine, sync, since, events)
         return {name: event.content for name, event in read.items() if event.protection is Protection.POST_QUANTUM}
 
     def upkeep(self, sync: Json) -> Flow[None]:
         return self._machine.upkeep()
 
     def encrypt(self, room_id: str, content: Json) -> Flow[Json]:
-        _, encrypted = yield from self._machine.encrypt(room_id, "m.room.message", content, ignore_unverified=True)
-        return encrypted
+        return (yield from self._machine.encrypt(room_id, "m.room.message", content, ignore_unverified=True)).content
 
     def close(self) -> None:
-        self._machine.store.close()
+        self._machine.close()

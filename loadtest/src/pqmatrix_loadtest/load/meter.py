@@ -4,9 +4,9 @@ from typing import Annotated
 
 import msgspec
 
+from pqmatrix._machine import MODULE_PREFIX
 from pqmatrix._machine.base.flows import Request, Response, client_path
 from pqmatrix._machine.base.wire import ROTATING_ALGORITHM, KeyKind
-from pqmatrix._machine.homeserver.module_api import PREFIX
 
 from ..driving import Json, encrypted_events
 from ..traffic import purpose_of
@@ -25,7 +25,7 @@ def count_exchange(tally: Tally, request: Request, response: Response, header_by
     total = header_bytes + len(request.body or b"") + len(response.body)
     tally.requests += 1
     # A server without the module says so with a 404.
-    tally.failed_requests += response.status != 200 and (response.status, path) != (404, PREFIX + "capabilities")
+    tally.failed_requests += response.status != 200 and (response.status, path) != (404, MODULE_PREFIX + "capabilities")
     parts = {}
     if response.status == 200:
         if path == client_path("sync"):
@@ -34,7 +34,7 @@ def count_exchange(tally: Tally, request: Request, response: Response, header_by
             parts = {RECEIVING: _size(msgspec.json.decode(response.body)["chunk"])}
         elif path == client_path("keys", "claim"):
             _count_stock_claims(tally, msgspec.json.decode(request.body or b""), msgspec.json.decode(response.body))
-        elif path == PREFIX + "keys/claim":
+        elif path == MODULE_PREFIX + "keys/claim":
             keys = [key for key in msgspec.msgpack.decode(response.body, type=_Claimed).keys if key]
             tally.claims += len(keys)
             tally.last_resort_claims += sum(key[_KIND] == KeyKind.ROTATING for key in keys)

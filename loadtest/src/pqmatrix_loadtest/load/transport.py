@@ -8,8 +8,8 @@ import gevent
 import msgspec
 from locust.contrib.fasthttp import FastHttpSession
 
+from pqmatrix._machine import MODULE_PREFIX
 from pqmatrix._machine.base.flows import Request, RequestFailed, Response
-from pqmatrix._machine.homeserver.module_api import PREFIX
 
 from .. import limits
 from ..homeserver import Account
@@ -37,7 +37,7 @@ def exchange(session: FastHttpSession, account: Account, request: Request) -> tu
 
 
 def _check_nesting(request: Request, response: Response) -> None:
-    is_module = request.path.startswith(PREFIX) and request.path != PREFIX + "capabilities"
+    is_module = request.path.startswith(MODULE_PREFIX) and request.path != MODULE_PREFIX + "capabilities"
     if not (is_module and response.status == HTTPStatus.OK):
         limits.check_json("its answer", response.body)
         return
@@ -64,7 +64,7 @@ def _exchange_once(session: FastHttpSession, account: Account, request: Request)
     name = purpose_of(request.path.partition("?")[0])
     with session.request(request.method, request.path, name=name, catch_response=True, **options) as answer:
         response = Response(answer.status_code, bytes(answer.content or b""))
-        if response.status == HTTPStatus.NOT_FOUND and request.path == PREFIX + "capabilities":
+        if response.status == HTTPStatus.NOT_FOUND and request.path == MODULE_PREFIX + "capabilities":
             answer.success()
     sent = _head_bytes(f"{request.method} {request.path} HTTP/1.1", headers)
     return response, sent + _head_bytes("HTTP/1.1 200 OK", answer.headers or {})

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from unpaddedbase64 import decode_base64, encode_base64
+from unpaddedbase64 import encode_base64
 
 from ..base import wire
 
@@ -18,7 +18,7 @@ class ExportedKey:
     # An export names the session's device, but no user.
     origin: wire.Origin
     session_key: str = field(repr=False)
-    confined: bool
+    post_quantum_only: bool
     signer: wire.Signer | None
 
     def to_json(self, session_id: str) -> dict[str, Any]:
@@ -30,7 +30,7 @@ class ExportedKey:
             "sender_claimed_keys": {"ed25519": self.origin.ed25519},
             "forwarding_curve25519_key_chain": [],
             "session_key": self.session_key,
-            **({_MARKER: True} if self.confined else {}),
+            **({_MARKER: True} if self.post_quantum_only else {}),
             **({_SIGNER: encode_base64(wire.encode(self.signer))} if self.signer else {}),
         }
 
@@ -40,10 +40,12 @@ class ExportedKey:
             case {"algorithm": wire.MEGOLM, "room_id": room_id, "sender_key": curve25519, "session_key": str(key)}:
                 claimed, signer = entry.get("sender_claimed_keys"), entry.get(_SIGNER)
                 ed25519 = claimed.get("ed25519", "") if isinstance(claimed, dict) else ""
-                room_id, origin = wire.parse([room_id, ["", curve25519, ed25519]], tuple[wire.Name, wire.Origin])
+                room_id, origin = wire.parse(
+                    [room_id, [wire.NO_USER, curve25519, ed25519]], tuple[wire.Name, wire.Origin]
+                )
                 if isinstance(signer, str):
-                    signer = msgspec.msgpack.decode(decode_base64(signer), type=wire.Signer)
+                    signer = msgspec.msgpack.decode(wire.from_base64(signer), type=wire.Signer)
                 else:
                     signer = None
                 return cls(room_id, origin, key, _MARKER in entry, signer)
-        raise ValueError("not a Megolm key")
+        raise wire.BadInput("not a Megolm key")

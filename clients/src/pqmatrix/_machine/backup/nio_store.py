@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..identities.devices import Identity, Trust
+from ..store.devices import Identity, Trust
 
 # An encrypted vodozemac pickle and its key.
 Pickle = tuple[str, bytes]

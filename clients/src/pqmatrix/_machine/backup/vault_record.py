@@ -55,7 +55,7 @@ class Record(Struct, array_like=True, tag=1):
 
     @property
     def id(self) -> bytes:
-        return wire.labelled_hash("vault", self.public)
+        return wire.domain_hash("vault", self.public)
 
     def with_passphrase(self, user_id: str, vault: Vault, passphrase: str | None) -> "Record":
         if passphrase is not None and not passphrase.strip():

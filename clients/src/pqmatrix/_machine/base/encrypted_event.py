@@ -1,11 +1,12 @@
 """The shapes of a Megolm room event, and of its plaintext."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
 
+from ..._types import Protection
 from . import wire
 
 # What servers need of a relation, to bundle edits and threads. Any other field stays inside the ciphertext.
@@ -20,6 +21,7 @@ class _Content(Struct):
     sender_key: wire.Name = ""
     marker: Any = field(default=None, name=wire.MARKER_FIELD)
     signature: Any = field(default=None, name=wire.SIGNATURE_FIELD)
+    relation: Any = field(default=None, name="m.relates_to")
 
 
 class EncryptedEvent(Struct):
@@ -35,6 +37,31 @@ class Plaintext(Struct):
     room_id: str
     # The session's label, as a suite or 0. Release 1 and stock clients leave it out.
     declaration: Any = field(default=None, name=wire.DECLARATION_FIELD)
+
+
+class Decrypted(NamedTuple):
+    type: str
+    content: dict[str, Any]
+    protection: Protection
+    verified: bool
+    sender_key: str
+    in_authenticated_room: bool
+
+
+class LateEvent(NamedTuple):
+    """An event that a sync showed before its key had come."""
+
+    room_id: str
+    source: dict[str, Any]
+    decrypted: Decrypted
+
+
+class Outgoing(NamedTuple):
+    """An event as it must be sent, and the label that it then has."""
+
+    type: str
+    content: dict[str, Any]
+    protection: Protection
 
 
 decode_plaintext = msgspec.json.Decoder(Plaintext).decode

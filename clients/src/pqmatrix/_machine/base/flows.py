@@ -1,8 +1,12 @@
-"""Requests out, responses in."""
+"""Flows: generators that yield steps for a driver to carry out, and are sent each step's result.
 
-from collections.abc import Generator, Iterator, Sequence
+That keeps the machine free of sockets and event loops. A driver without concurrency runs a `Start` to its end at
+once, and answers a `Wait` with the value that its condition has now.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -15,12 +19,16 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Request:
+    """Asks the homeserver. The result is a `Response`."""
+
     method: str
     path: str
     body: bytes | None = None
     content_type: str = "application/json"
     # Whether the driver may send it again after a lost connection or a 429.
     may_repeat: bool = True
+    # In milliseconds, for a request that another server or one recipient can hold up. It is not repeated after that.
+    timeout: int | None = None
 
     def __str__(self) -> str:
         return f"{self.method} {self.path.partition('?')[0]}"
@@ -32,12 +40,48 @@ class Response:
 
     status: int
     body: bytes = b""
+    # Whether the request's own `timeout` ended it.
+    timed_out: bool = False
+
+    @classmethod
+    def refused(cls, cause: str) -> "Response":
+        """For an answer that the driver would not read. It counts as a gateway's error."""
+        return cls(502, msgspec.json.encode({"errcode": "M_TOO_LARGE", "error": cause}))
 
 
-# Asks for nothing. It lets an event loop do other work in the middle of a long computation.
-PAUSE = Request("", "")
+@dataclass(frozen=True)
+class Pause:
+    """Lets other work run in the middle of a long computation."""
 
-Flow = Generator[Request, Response, T]
+
+@dataclass(frozen=True)
+class Start:
+    """Runs another flow beside this one. The driver must close that flow if it gives it up."""
+
+    flow: "Flow[None]"
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Waits until other flows have made a condition true, for at most `patience` milliseconds.
+
+    The result is the condition's value. It reads memory only, so a driver may test it after every step.
+    """
+
+    until: Callable[[], bool]
+    patience: int | None = None
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Runs slow work that touches no state, in any thread. The result is what the work returns."""
+
+    work: Callable[[], object]
+
+
+PAUSE = Pause()
+Step = Request | Pause | Start | Wait | Compute
+Flow = Generator[Step, Any, T]
 
 
 class _ErrorBody(msgspec.Struct):
@@ -56,6 +100,7 @@ class RequestFailed(Exception):
         self.retry_after_ms = retry_after_ms
         # Whether the status is that of a request, and not of a check of our own.
         self.was_sent = False
+        self.timed_out = False
 
     @classmethod
     def of(cls, request: Request, response: Response) -> "RequestFailed":
@@ -65,20 +110,40 @@ class RequestFailed(Exception):
             body = _ErrorBody()
         message = f"{request} failed with status {response.status}: {body.error!r}"
         error = cls(message, response.status, body.errcode, body.retry_after_ms)
-        error.was_sent = True
+        error.was_sent, error.timed_out = True, response.timed_out or response.status in (408, 504)
         return error
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server will not take this very request."""
+        return 400 <= self.status < 500 and self.status not in (401, 408, 429)
+
+    @property
+    def may_be_one_peers(self) -> bool:
+        """Whether one of the request's recipients can be the cause. An outage or a rate limit hits all alike."""
+        return self.is_refusal or self.timed_out or self.status == 500
 
 
 def client_path(*parts: str) -> str:
     return "/_matrix/client/v3/" + "/".join(quote(part, safe="") for part in parts)
 
 
-def call(method: str, path: str, body: object, shape: type[T], *, may_repeat: bool = True) -> Flow[T]:
+def call(
+    method: str,
+    path: str,
+    body: object,
+    shape: type[T],
+    *,
+    may_repeat: bool = True,
+    timeout: int | None = None,
+    tries: int = limits.REQUEST_TRIES,
+) -> Flow[T]:
     """Call a JSON endpoint. A server error is tried again at once if that is safe."""
-    request = Request(method, path, None if body is None else msgspec.json.encode(body), may_repeat=may_repeat)
-    for _ in range(limits.REQUEST_TRIES if may_repeat else 1):
-        response = yield request
-        if response.status < 500:
+    encoded = None if body is None else msgspec.json.encode(body)
+    request = Request(method, path, encoded, may_repeat=may_repeat, timeout=timeout)
+    for _ in range(tries if may_repeat else 1):
+        response: Response = yield request
+        if response.status < 500 or b"M_TOO_LARGE" in response.body:
             break
     if response.status != 200:
         raise RequestFailed.of(request, response)
@@ -86,6 +151,11 @@ def call(method: str, path: str, body: object, shape: type[T], *, may_repeat: bo
         return msgspec.json.decode(response.body, type=shape)
     except MALFORMED as error:
         raise RequestFailed(f"{request} gave a malformed answer: {error}") from error
+
+
+def compute(work: Callable[[], T]) -> Flow[T]:
+    result: T = yield Compute(work)
+    return result
 
 
 def batches(items: Sequence[T], size: int = limits.BATCH) -> Iterator[Sequence[T]]:

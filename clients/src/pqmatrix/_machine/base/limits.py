@@ -61,21 +61,75 @@ FULL_MAIL_BATCH = 100
 # Devices in a request. The first keeps each step short; the second is the module's own limit.
 BATCH = 100
 MODULE_BATCH = 1000
-DEVICES_BETWEEN_PAUSES = 40
+DEVICES_BETWEEN_PAUSES = 100
 WRAPS_BETWEEN_PAUSES = 125
+KEYS_PER_COMMIT = 300
 # The module takes 4 MiB in a request, of which a roster can be 0.8.
 MODULE_BATCH_BYTES = 3_000_000
 # Tries for a request that fails with a server error, and for one that the server keeps refusing.
 REQUEST_TRIES = 3
-OUTBOX_REFUSALS = 5
-# Each step of a send can be overtaken by a sync. A room that never settles fails the send.
-SEND_STEPS = 50
+QUEUE_REFUSALS = 5
+# A to-device request is given up after this many server errors, which take about four days.
+QUEUE_FAILURES = 100
+# A device whose mail keeps failing gets no more than this many requests queued. Its keys stay owed.
+QUEUED_PER_STUCK_DEVICE = 20
+PARALLEL_TO_DEVICE_REQUESTS = 4
+# How often one attempt halves a failing request. That finds a bad recipient among thousands.
+SPLITS = 14
+# A send shares its key, judges the room again, and then encrypts whatever changes next.
+SHARING_ROUNDS = 2
+# How often a round loads what a sync can outdate meanwhile, before it goes on with what it has.
+LOAD_TRIES = 3
+# Fetches of a room's state, usable or not, before a send fails.
+STATE_FETCHES = 12
 BACKOFF_FIRST = 5 * SECOND
 BACKOFF_MAX = HOUR
+# For a device that gives no prekey. Most such devices are dead, and a new message still tries each hour.
+DEAD_DEVICE_BACKOFF = DAY
+# Between the syncs of `sync_forever` while they fail.
+SYNC_BACKOFF_FIRST = SECOND // 4
+SYNC_BACKOFF_MAX = 30 * SECOND
+
+# What we let the homeserver spend on other servers, as nio does, and when we give such a request up.
+FEDERATION_TIMEOUT = 10 * SECOND
+PEER_REQUEST_TIMEOUT = 20 * SECOND
+# How long a send waits for a silent request. Its key then follows the message.
+PATIENCE = FEDERATION_TIMEOUT + SECOND
+# How long a sync waits for what its events need. They are delivered late after that.
+READING_PATIENCE = 3 * SECOND
+# How long a sync waits for upkeep, and one task of upkeep for the one before it.
+BRIEF_WAIT = SECOND
+# How long closing a client, or asking it to finish its upkeep, waits in all.
+UPKEEP_TIMEOUT = 30 * SECOND
+# Peers that upkeep serves at once. Strangers have places of their own, so they cannot take the others'.
+PARALLEL_PEERS = 16
+PARALLEL_STRANGERS = 4
+# Of each kind, so that one silent server cannot take them all.
+PARALLEL_PER_SERVER = 4
+# aiohttp has 100 connections, and the application's own requests need some.
+PARALLEL_REQUESTS = 64
+
+# Any one answer of the homeserver. The first sync of an account with 5,000 rooms is about 30 MB.
+MAX_ANSWER_BYTES = 256 * 2**20
+# A key export of this size holds about 200,000 keys.
+MAX_KEY_FILE_BYTES = 160 * 2**20
+
+# Events of one session that the core decrypts in a run. Runs can go to different cores.
+EVENTS_PER_RUN = 50
 
 # The wait before each request for a missing key. After the last, only a new event or the user asks again.
 ASK_DELAYS = (0, 15 * SECOND, MINUTE, 5 * MINUTE, 30 * MINUTE, 3 * HOUR, DAY, 3 * DAY)
 ASKS_PER_REQUEST = 50
+# An event that names no device is asked of this many of its sender's, this many times.
+UNNAMED_DEVICES_ASKED = 8
+UNNAMED_DEVICE_TRIES = 3
+# Counting from 0, the tries that start a new channel, and those that go to our own devices as well as the sender.
+TRIES_WITH_HANDSHAKE = (1, 3, 6)
+TRIES_WITH_OWN_DEVICES = (0, 3)
+# While the server has more mail for us, a missing key is probably in it.
+BACKLOG_GRACE = 5 * MINUTE
+# The requests of one user that are answered in one round of upkeep.
+REQUESTS_PER_ROUND = 500
 # An honest session has one claim to it.
 CLAIMS_PER_ANSWER = 8
 
@@ -84,22 +138,40 @@ REKEYS = Rate(10, HOUR)
 
 # What a peer or the server can make us do, for each device unless noted.
 REQUESTS = Rate(60, HOUR)
+OWN_DEVICE_REQUESTS = Rate(600, HOUR)  # of which the events of one sender may cause REQUESTS
 ANSWERS = Rate(1000, HOUR)  # for each user; our own verified devices are exempt
 HANDSHAKES = Rate(6, HOUR)
 REPAIRS = Rate(12, HOUR)
 OLM_UNWEDGINGS = Rate(1, HOUR)  # the specification's rate
 KEY_REPLACEMENTS = Rate(2, HOUR)  # in all
+KEY_CHECKS = Rate(6, HOUR)  # in all
 REFILLS = Rate(60, HOUR)  # for each route
-MAILBOX_PAGES = 100
+UNKNOWN_HOLDERS = Rate(2, HOUR)  # for each user and room: each one costs us a new epoch
+VERIFICATIONS = Rate(30, HOUR)  # for each user: requests and starts
+WRAP_PAGES = 100
 SHARES_PER_REPAIR = 200
 SESSIONS_PER_DEVICE = 8
 
-# Unfinished business is dropped after this long, or when there is more of it than this.
+# All that a stranger may ever make us store. The rest of 2 MB is for the step that crosses the line.
+STRANGER_BYTES = 1_500_000
+# What counts against that for work that stores nothing: each message of theirs, and each request for their sake.
+STRANGER_MESSAGE_BYTES = 200
+STRANGER_REQUEST_BYTES = 4000
+# A generous figure for one device's row.
+DEVICE_BYTES = 1200
+
+# Unfinished business is dropped after this long. Each kind is also capped for each sender, and in all.
 PENDING_LIFETIME = 30 * DAY
 MAX_PARKED_PER_SENDER = 1000
+MAX_PARKED_BYTES_PER_SENDER = 1_000_000
+MAX_PENDING_BYTES_PER_SENDER = 8_000_000
 MAX_PENDING_ROWS = 20_000
+# The caps are applied at each clean-up, which this much input brings forward.
+CLEAN_UP_INPUT_BYTES = 4_000_000
 # How long a sender can give a session again to one of its recipients.
 SHARE_LIFETIME = 90 * DAY
+# How long we keep channels and prekeys of someone who shares no room with us any more.
+DEPARTED_LIFETIME = 90 * DAY
 CLEAN_UP_PERIOD = HOUR
 
 # Each upload to the vault costs a KEM ciphertext, so keys that come close together share one.
@@ -113,3 +185,5 @@ PARCEL_METADATA_BYTES = 300_000
 # OWASP's 2023 figures for PBKDF2 with SHA-256 and SHA-512.
 PICKLE_KEY_ROUNDS = 600_000
 EXPORT_ROUNDS = 210_000
+# Ten times what Element uses. A damaged count could otherwise cost a day.
+MAX_ROUNDS = 5_000_000

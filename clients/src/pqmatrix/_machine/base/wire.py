@@ -7,7 +7,9 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from unpaddedbase64 import decode_base64
 
+from ..._core import CryptoError
 from . import limits
 
 T = TypeVar("T")
@@ -23,14 +25,21 @@ ROTATING_ALGORITHM = "org.pqmatrix.rotating.v1"
 ATTESTATION_ALGORITHM = "org.pqmatrix.attestation.v1"
 OLM = "m.olm.v1.curve25519-aes-sha2"
 OLM_KEY_ALGORITHM = "signed_curve25519"
+MODULE_PREFIX = "/_matrix/org.pqmatrix/v1/"
 MEGOLM = "m.megolm.v1.aes-sha2"
 # Of a device's digest, a prekey's id, and the start of an epoch id that names a rekey.
 SHORT_ID_LENGTH = DIGEST_LENGTH = 8
 
-# What decoding input from others can raise. The core's errors are ValueErrors.
-MALFORMED = (msgspec.DecodeError, ValueError, RecursionError)
 
-Name = Annotated[str, Meta(max_length=512)]
+class BadInput(Exception):
+    """What a peer, a server or a file gave us fails a check."""
+
+
+# What reading input from others can raise. Any other error is a fault of ours.
+MALFORMED = (BadInput, CryptoError, msgspec.DecodeError, UnicodeError, RecursionError)
+
+_NAME_LENGTH = 512
+Name = Annotated[str, Meta(max_length=_NAME_LENGTH)]
 # These two are narrow, so that the names in our requests cannot make a request too large to send.
 RoomId = Annotated[str, Meta(pattern=r"^[!-~]{1,255}$")]
 KeyName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+/]{43}$")]
@@ -44,11 +53,24 @@ def parse(value: object, shape: type[T]) -> T:
 
 
 def is_name(value: object, shape: Any = Name) -> bool:
+    if shape is Name and type(value) is str and value.isascii():
+        return len(value) <= _NAME_LENGTH
     try:
         parse(value, shape)
     except MALFORMED:
         return False
     return True
+
+
+def from_base64(text: str) -> bytes:
+    try:
+        return decode_base64(text)
+    except ValueError as error:
+        raise BadInput(f"not base64: {error}") from None
+
+
+def server_of(user_id: str) -> str:
+    return user_id.partition(":")[2]
 
 
 class KeyKind(IntEnum):
@@ -99,12 +121,12 @@ def decode_roster(roster: bytes) -> set[bytes]:
     return set(short_ids(roster))
 
 
-def labelled_hash(purpose: str, data: bytes) -> bytes:
+def domain_hash(purpose: str, data: bytes) -> bytes:
     return hashlib.sha256(b"org.pqmatrix.v1.%b\x00%b" % (purpose.encode(), data)).digest()
 
 
 def roster_hash(roster: bytes) -> bytes:
-    return labelled_hash("roster", roster)
+    return domain_hash("roster", roster)
 
 
 class Grant(Struct, array_like=True):
@@ -119,7 +141,7 @@ class RoomKey(Struct, array_like=True, omit_defaults=True, tag=1):
     room_id: RoomId
     epoch_id: Hash
     sealed: bytes
-    post_quantum: bool
+    post_quantum_only: bool
     grant: Grant | None = None
     # Announces an explicit rekey, and gives the date of the author's rotating key.
     rekey: Time | None = None
@@ -145,12 +167,19 @@ class EpochAnswer(Struct, array_like=True, tag=3):
     grant: Grant
 
 
+# The user of a key from a file or from a classical forward, which name only the device.
+NO_USER = ""
+
+
 class Origin(Struct, array_like=True, frozen=True):
-    """Whose Megolm session a key opens. An imported key names no user."""
+    """Whose Megolm session a key opens."""
 
     user_id: Name
     curve25519: Name
     ed25519: Name
+
+    def may_be_of(self, user_id: str) -> bool:
+        return self.user_id in (user_id, NO_USER)
 
 
 class Signer(Struct, array_like=True, frozen=True):
@@ -166,7 +195,7 @@ class SessionAnswer(Struct, array_like=True, omit_defaults=True, tag=4):
     epoch_id: Hash
     grant: Grant
     sealed: bytes
-    post_quantum: bool
+    post_quantum_only: bool
     origin: Origin
     signer: Signer | None = None
     # True if the label holds only for events that declare it.

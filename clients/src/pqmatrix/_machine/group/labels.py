@@ -4,29 +4,19 @@ Anyone who holds a Megolm key can pass it on and call it post-quantum. Only the 
 declaration inside an event. So an event's label is the lower of its key's and its own declaration.
 """
 
-from enum import IntEnum
 from typing import NamedTuple
 
-from ..identities.devices import Device, Listing, Trust
-
-
-class Scope(IntEnum):
-    """For events without a declaration, `is_credible` decides once whether the key's label holds."""
-
-    ALL_EVENTS = 0
-    # The key's sender says that every event declares, so the decision waits for one that does not.
-    DECLARING_EVENTS = 1
-    # It does not say so, as release 1 does not. The decision is made as soon as we have its device list.
-    UNDECIDED = 2
+from ..store.devices import Device, Trust
+from ..store.inbound import Scope, SignerId
 
 
 class Label(NamedTuple):
     # The weakest KEM that protects the key anywhere; 0 if it is, or may be, classical.
     suite: int = 0
     # Whether anyone holds it to be post-quantum. If so, it never leaves by a classical path.
-    confined: bool = False
+    post_quantum_only: bool = False
     # The device that signs the session's events with ML-DSA, if they are signed.
-    signer: int | None = None
+    signer: SignerId | None = None
     scope: Scope = Scope.ALL_EVENTS
 
 
@@ -41,5 +31,5 @@ def is_credible(ed25519: str, devices: list[Device], *, is_list_current: bool) -
         return True
     classical = {device.ed25519 for device in devices if not device.pq_identity}
     upgraded = {device.ed25519 for device in devices if device.is_post_quantum}
-    is_listed = is_list_current and any(device.listing == Listing.LISTED for device in claimants)
+    is_listed = is_list_current and any(device.is_listed for device in claimants)
     return is_listed and (not classical or (classical <= upgraded and ed25519 in classical))

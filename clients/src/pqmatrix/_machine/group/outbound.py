@@ -1,110 +1,87 @@
-"""Our own Megolm sessions, and the record of who may read each."""
+"""Our own Megolm sessions: starting one, recording its recipients, and encrypting with it."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from ..._core import StoredKey
+from unpaddedbase64 import encode_base64
+
+from ..base import limits, wire
+from ..base.encrypted_event import encode_plaintext, public_part
 from ..context import Part
-from ..identities.devices import Device
-
-# Whether a key of an `outbound` row, from `first_index` on, is of any use: it opens a message or announces a rekey.
-IS_NEEDED = """(first_index < next_index OR outbound.epoch IN (
-    SELECT epoch FROM rekeys JOIN epochs ON epochs.id = epoch WHERE rekeys.room_id = outbound.room_id AND ours))"""
-
-
-class Session(NamedTuple):
-    id: int
-    session_id: str
-    room_id: str
-    epoch_id: bytes
-    post_quantum: bool
-    signed: bool
-    created: int
-    next_index: int
-    secret: bytes  # None once it has ended
+from ..store.devices import Device
+from ..store.epochs import Epoch
+from ..store.inbound import Own, Scope
+from ..store.outbound import OutboundSession
+from ..store.rooms import Room
+from .inbound import InboundSessions
+from .labels import Label
 
 
-class Outbound(Part):
-    def where(self, condition: str, *parameters: object) -> list[Session]:
-        return [Session(*row) for row in self._store.run(f"SELECT * FROM outbound WHERE {condition}", *parameters)]
+@dataclass
+class OutboundSessions(Part):
+    _inbound: InboundSessions
 
-    def live(self, room_id: str) -> Session | None:
-        return next(iter(self.where("room_id = ? AND secret IS NOT NULL", room_id)), None)
-
-    def start(self, room_id: str, epoch_id: bytes, *, post_quantum: bool, signed: bool) -> tuple[Session, StoredKey]:
-        self.end(room_id)
+    def start(self, room: Room, epoch: Epoch, *, post_quantum_only: bool) -> OutboundSession:
+        """It takes the place of the room's live session."""
+        self._store.outbound.end(room.room_id)
         secret, key = self._context.keyring.create_outbound()
-        [row] = self._store.run(
-            """INSERT INTO outbound (session_id, room_id, epoch, post_quantum, signed, created, secret)
-               VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING *""",
-            *(key.session_id, room_id, epoch_id, post_quantum, signed, self._context.now(), secret),
-        )
-        return Session(*row), key
+        signed, now = room.is_authenticated, self._context.now()
+        session = OutboundSession(0, key.session_id, room.room_id, epoch.id, post_quantum_only, signed, now, 0, secret)
+        label = Label(epoch.suite, True, Own.DEVICE if signed else None, Scope.DECLARING_EVENTS)
+        self._inbound.add(room.room_id, self._context.origin, key, label if post_quantum_only else Label())
+        return self._store.outbound.add(session)
 
-    def end(self, room_id: str) -> None:
-        self._store.run("UPDATE outbound SET secret = NULL WHERE room_id = ? AND secret IS NOT NULL", room_id)
+    def usable(self, room: Room) -> OutboundSession | None:
+        """The room's live session, unless it is due for rotation."""
+        session = self._store.outbound.live(room.room_id)
+        if session and (
+            session.next_index >= (room.rotation_messages or limits.ROTATION_MESSAGES)
+            or self._context.elapsed(session.created) >= (room.rotation_period or limits.ROTATION_PERIOD)
+        ):
+            self._store.outbound.end_one(session.id)
+            return None
+        return session
 
-    def end_all(self) -> None:
-        self._store.run("UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL")
-
-    def end_through(self, last_id: int, room_id: str | None) -> None:
-        self._store.run(
-            "UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL AND id <= ? AND room_id = coalesce(?, room_id)",
-            *(last_id, room_id),
-        )
-
-    def end_those_shared_with(self, device: Device) -> None:
-        self._store.run(
-            """UPDATE outbound SET secret = NULL WHERE secret IS NOT NULL
-               AND EXISTS (SELECT 1 FROM shares WHERE session = outbound.id AND device = ?)""",
-            device.id,
-        )
-
-    def encrypt(self, session: Session, plaintext: bytes) -> str:
-        """The ratchet is saved before the ciphertext exists anywhere else, so no index is used twice."""
-        secret, ciphertext = self._context.keyring.megolm_encrypt(session.secret, plaintext)
-        self._store.run("UPDATE outbound SET secret = ?, next_index = next_index + 1 WHERE id = ?", secret, session.id)
-        return ciphertext
-
-    def readers(self, session: Session) -> set[int]:
-        return set(self._store.column("SELECT device FROM shares WHERE session = ?", session.id))
-
-    def served(self, session: Session) -> list[int]:
-        return self._store.column("SELECT device FROM shares WHERE session = ? AND NOT owed", session.id)
-
-    def note_sent(self, session: int) -> None:
-        """The server has taken every request with this session's key, so the copies for Olm can go."""
-        self._store.run("UPDATE shares SET secret = NULL WHERE session = ? AND NOT owed AND secret NOT NULL", session)
-
-    def note_answered(self, session_id: str, device: Device) -> None:
-        """The device has asked for the key, and got it that way."""
-        self._store.run(
-            "UPDATE shares SET owed = 0 WHERE device = ? AND session IN (SELECT id FROM outbound WHERE session_id = ?)",
-            *(device.id, session_id),
-        )
-
-    def owe_again(self, session: int, addresses: Iterable[tuple[str, str]]) -> None:
-        """The request that held these devices' key was never taken."""
-        self._store.run_many(
-            f"""UPDATE shares SET owed = 1 FROM outbound WHERE id = session AND session = ? AND {IS_NEEDED}
-                AND device IN (SELECT id FROM devices WHERE user_id = ? AND device_id = ?)""",
-            ((session, *address) for address in addresses),
-        )
-
-    def first_index_for(self, session: Session, device: Device) -> int | None:
-        index: int | None = self._store.value(
-            "SELECT first_index FROM shares WHERE session = ? AND device = ?", session.id, device.id
-        )
-        return index
-
-    def add_readers(self, session: Session, devices: Sequence[Device]) -> None:
+    def add_recipients(self, session: OutboundSession, devices: Sequence[Device]) -> None:
         """From now on these devices are owed the key, from the current index."""
-        signed_key = None
-        if any(not device.is_post_quantum for device in devices):
-            if session.post_quantum:
-                raise AssertionError("a post-quantum session cannot have a classical reader")
-            signed_key = self._context.keyring.signed_key(session.secret)
-        self._store.run_many(
-            "INSERT INTO shares (session, device, first_index, secret) VALUES (?, ?, ?, ?)",
-            ((session.id, d.id, session.next_index, None if d.is_post_quantum else signed_key) for d in devices),
-        )
+        if not all(device.is_post_quantum for device in devices):
+            self.keep_signed_key(session)
+        self._store.shares.add(session.id, (device.id for device in devices), session.next_index)
+
+    def keep_signed_key(self, session: OutboundSession) -> None:
+        """Olm carries a key in signed form, which only a live session can give."""
+        if session.post_quantum_only:
+            raise AssertionError("a post-quantum session cannot have a classical recipient")
+        self._store.outbound.add_signed_key(session, self._context.keyring.signed_key(_secret_of(session)))
+
+    def encrypt(self, session: OutboundSession, suite: int, event_type: str, content: dict[str, Any]) -> dict[str, Any]:
+        """`suite` is that of the session's epoch.
+
+        The ratchet is saved before the ciphertext exists anywhere else, so no index is used twice.
+        """
+        me, keyring = self._context.me, self._context.keyring
+        plaintext = encode_plaintext(session.room_id, event_type, content, suite if session.post_quantum_only else 0)
+        secret, ciphertext = keyring.megolm_encrypt(_secret_of(session), plaintext)
+        self._store.outbound.advance(session.id, secret)
+        encrypted: dict[str, Any] = {
+            "algorithm": wire.MEGOLM,
+            "sender_key": me.curve25519,
+            "device_id": me.device_id,
+            "session_id": session.session_id,
+            "ciphertext": ciphertext,
+        }
+        if session.signed:
+            signature = keyring.sign_event((session.room_id, session.session_id, ciphertext))
+            encrypted[wire.SIGNATURE_FIELD] = encode_base64(signature)
+        # Stock clients read the relation from here, so a classical session shows all of it.
+        relation = content.get("m.relates_to")
+        if relation := public_part(relation) if session.post_quantum_only else relation:
+            encrypted["m.relates_to"] = relation
+        return {**encrypted, wire.MARKER_FIELD: 1} if session.post_quantum_only else encrypted
+
+
+def _secret_of(session: OutboundSession) -> bytes:
+    if session.secret is None:
+        raise AssertionError("the session has ended")
+    return session.secret

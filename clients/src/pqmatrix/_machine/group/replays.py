@@ -3,13 +3,10 @@
 import hashlib
 from enum import IntEnum
 
-from unpaddedbase64 import decode_base64
-
 from ..._types import Unreadable
 from ..base.encrypted_event import EncryptedEvent
+from ..base.wire import from_base64
 from ..context import Part
-
-_KEY_ID_LENGTH = 5
 
 
 class FirstRead(IntEnum):
@@ -27,35 +24,29 @@ class Replays(Part):
         An event that we have not read yet is recorded as `admit`. With None it is refused.
         """
         # By the signature, not the index: a sender restored from a backup reuses indices in good faith.
-        signature = _short_hash(decode_base64(event.content.ciphertext)[-64:])
-        # The key comes first, so that a session's rows share pages.
-        names = [key_id.to_bytes(_KEY_ID_LENGTH) + signature for key_id in key_ids]
+        signature = _short_hash(from_base64(event.content.ciphertext)[-64:])
         carrier = _short_hash(f"{event.origin_server_ts} {event.event_id}".encode())
-        if admit and len(names) == 1 and self._record(names[0], admit, carrier):
+        rows = self._store.replays
+        if admit and len(key_ids) == 1 and rows.add(key_ids[0], signature, bytes([admit]) + carrier):
             return admit
-        own, *others = (self._first_read(name, event, carrier) for name in names)
+        own, *others = (self._first_read(key_id, signature, event, carrier) for key_id in key_ids)
         # What another claim has let through says nothing for this one, which may be trusted more.
         if Unreadable.REPLAYED in others:
             return Unreadable.REPLAYED
         if admit and not own:
-            self._record(names[0], admit, carrier)
+            rows.add(key_ids[0], signature, bytes([admit]) + carrier)
         return own or admit or Unreadable.UNSIGNED
 
-    def has_opened_any(self, key_id: int) -> bool:
-        bounds = (number.to_bytes(_KEY_ID_LENGTH) for number in (key_id, key_id + 1))
-        return bool(self._store.run("SELECT 1 FROM seen WHERE ciphertext > ? AND ciphertext < ? LIMIT 1", *bounds))
-
-    def _first_read(self, name: bytes, event: EncryptedEvent, carrier: bytes) -> FirstRead | Unreadable | None:
-        first = self._store.value("SELECT event FROM seen WHERE ciphertext = ?", name)
+    def _first_read(
+        self, key_id: int, signature: bytes, event: EncryptedEvent, carrier: bytes
+    ) -> FirstRead | Unreadable | None:
+        first = self._store.replays.get(key_id, signature)
         if first is None:
             return None
         if first == _short_hash(event.event_id.encode()):  # A version 1 store kept no date.
             first = bytes([FirstRead.IN_FULL]) + carrier
-            self._store.run("UPDATE seen SET event = ? WHERE ciphertext = ?", first, name)
+            self._store.replays.update(key_id, signature, first)
         return FirstRead(first[0]) if first[1:] == carrier else Unreadable.REPLAYED
-
-    def _record(self, name: bytes, how: FirstRead, carrier: bytes) -> bool:
-        return bool(self._store.count_changes("INSERT OR IGNORE INTO seen VALUES (?, ?)", name, bytes([how]) + carrier))
 
 
 def _short_hash(data: bytes) -> bytes:

@@ -8,10 +8,10 @@ from msgspec import Meta, Struct
 
 from ..base import limits, wire
 from ..base.flows import Flow, Request, RequestFailed, call
-from ..context import Context, logger
+from ..base.log import logger
+from ..context import Part
 
 T = TypeVar("T")
-PREFIX = "/_matrix/org.pqmatrix/v1/"
 
 
 class _Capabilities(Struct):
@@ -39,9 +39,10 @@ class Ciphertext(Struct):
     epoch_id: bytes
     header: bytes
     wrap: bytes
+    sender: wire.Name | None = None
 
 
-class Mailbox(Struct):
+class PendingWraps(Struct):
     ciphertexts: list[Ciphertext]
     more: bool
 
@@ -54,26 +55,21 @@ class Empty(Struct):
     pass
 
 
-def server_of(user_id: str) -> str:
-    return user_id.partition(":")[2]
-
-
-class ModuleApi:
+class ModuleApi(Part):
     """Its requests are never repeated by the driver: the stock route is the answer to a failing module."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._checked: int | None = None
         self.max_keys = limits.POOL_MAX
-        self.is_present = bool(context.store.get("module_present"))
-        self._federates = bool(context.store.get("module_federates"))
-        self._server = server_of(context.me.user_id)
+        self.is_present = self._state.module_present
+        self._federates = self._state.module_federates
+        self._server = wire.server_of(self._context.me.user_id)
 
     @property
     def is_check_due(self) -> bool:
-        context = self._context
-        is_old = self._checked is None or context.elapsed(self._checked) >= limits.MODULE_CHECK_PERIOD
-        return is_old and not context.is_backing_off("discovery")
+        is_old = self._checked is None or self._context.elapsed(self._checked) >= limits.MODULE_CHECK_PERIOD
+        return is_old and not self._throttles.is_backing_off("discovery")
 
     def reaches(self, user_id: str) -> bool:
         """Whether the module may have, or can fetch, this user's prekeys."""
@@ -81,24 +77,24 @@ class ModuleApi:
 
     def serves(self, user_id: str) -> bool:
         """Whether the module can hold this user's ciphertexts."""
-        return server_of(user_id) == self._server and self.is_present
+        return wire.server_of(user_id) == self._server and self.is_present
 
     def discover(self) -> Flow[bool]:
         """Returns whether the server answered. An outage says nothing about the module, so it changes nothing."""
         try:
-            found = yield from call("GET", PREFIX + "capabilities", None, _Capabilities, may_repeat=False)
+            found = yield from call("GET", wire.MODULE_PREFIX + "capabilities", None, _Capabilities, may_repeat=False)
             features = found.features if 1 in found.versions else []
             self.max_keys = found.max_keys_per_device
         except RequestFailed as error:
             if error.status in (0, 429) or error.status >= 500:
                 logger.warning("Could not look for the pqmatrix module: %s", error)
-                self._context.record_attempt("discovery", failed=True)
+                self._throttles.record_attempt("discovery", failed=True)
                 return False
             features = []
         self._checked = self._context.now()
-        self._context.record_attempt("discovery", failed=False)
+        self._throttles.record_attempt("discovery", failed=False)
         self.is_present, self._federates = "prekeys" in features, "federation" in features
-        self._context.store.set(module_present=self.is_present, module_federates=self._federates)
+        self._state.module_present, self._state.module_federates = self.is_present, self._federates
         return True
 
     def count(self) -> Flow[KeyCount]:
@@ -115,7 +111,7 @@ class ModuleApi:
     def keys(self, endpoint: str, devices: Sequence[tuple[object, ...]]) -> Flow[list[bytes | bool | None]]:
         """Call `keys/claim` or `keys/rotating`. A failure reads as "no keys here"."""
         try:
-            answer = yield from self.call(endpoint, {"devices": devices}, _Keys)
+            answer = yield from self.call(endpoint, {"devices": devices}, _Keys, timeout=limits.PEER_REQUEST_TIMEOUT)
             if len(answer.keys) == len(devices):
                 return answer.keys
         except RequestFailed as error:
@@ -134,8 +130,8 @@ class ModuleApi:
             return set()
         return set(range(len(wraps))) - set(answer.refused)
 
-    def mailbox(self) -> Flow[Mailbox]:
-        return self.call("ciphertexts/fetch", None, Mailbox)
+    def pending_wraps(self) -> Flow[PendingWraps]:
+        return self.call("ciphertexts/fetch", None, PendingWraps)
 
     def acknowledge(self, ids: list[bytes]) -> Flow[None]:
         yield from self.call("ciphertexts/ack", {"ids": ids}, Empty)
@@ -147,9 +143,11 @@ class ModuleApi:
             logger.warning("Going without a roster: %s", error)
             return None
 
-    def call(self, endpoint: str, body: object, shape: type[T]) -> Flow[T]:
+    def call(self, endpoint: str, body: object, shape: type[T], *, timeout: int | None = None) -> Flow[T]:
         method, encoded = ("GET", None) if body is None else ("POST", wire.encode(body))
-        request = Request(method, PREFIX + endpoint, encoded, "application/msgpack", may_repeat=False)
+        request = Request(
+            method, wire.MODULE_PREFIX + endpoint, encoded, "application/msgpack", may_repeat=False, timeout=timeout
+        )
         response = yield request
         if response.status == 404:
             self._checked = None

@@ -1,1 +1,1 @@
-"""Who is who: devices, their lists and pins, signers, verification and cross-signing."""
+"""Who is who: devices, their lists and pins, and their signatures."""

@@ -1,21 +1,24 @@
-"""Keeps users' device lists current through /keys/query."""
+"""Keeps users' device lists current through /keys/query. At most one query for a user is on its way."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
-from unpaddedbase64 import decode_base64, encode_base64
+from unpaddedbase64 import encode_base64
 
 from ..base import limits, wire
-from ..base.flows import Flow, batches, call, client_path
-from ..context import Part, logger
-from ..homeserver.module_api import server_of
-from ..store.database import LIST, as_list
-from .devices import Devices, Identity
-from .signatures import is_signed
+from ..base.flows import PAUSE, Flow, RequestFailed, batches, call, client_path
+from ..base.jobs import Job, first_failure
+from ..base.log import logger
+from ..base.wire import BadInput
+from ..context import Part
+from ..store.devices import Identity
+from ..strangers import Strangers
+from .devices import Devices
+from .signatures import are_signed
 
 
 class QueryAnswer(Struct):
@@ -34,85 +37,132 @@ class _DeviceKeys(Struct):
 @dataclass
 class DeviceLists(Part):
     _devices: Devices
+    _strangers: Strangers
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # How many answers have been applied for each user. Two queries can overlap, and only one may count.
-        self._answers = Counter[str]()
+        self._queries: dict[str, Job] = {}
+        # The users whose server did not answer last time, and has not reported a change since.
+        self._silent: set[str] = set()
 
-    def mark_stale(self, user_ids: Iterable[str]) -> None:
-        self._store.run(f"UPDATE users SET stale = stale + 1, pause = 0 WHERE user_id IN {LIST}", as_list(user_ids))
+    def mark_stale(self, user_ids: Collection[str]) -> None:
+        if user_ids:
+            self._store.users.mark_stale(user_ids)
+            self._silent.difference_update(user_ids)
 
     def doubt(self, user_id: str) -> None:
         """A device that we do not know has spoken, so we may have missed news of it."""
-        if self._context.allow(f"query {user_id}", limits.REQUESTS):
-            self.mark_stale([user_id])
+        if self._throttles.allow(f"query {user_id}", limits.REQUESTS):
+            self._store.users.mark_stale([user_id])
 
-    def mark_all_stale(self) -> None:
-        self._store.run("UPDATE users SET stale = stale + 1")
+    def due(self, user_ids: Iterable[str]) -> list[str]:
+        """Those for whom a query is worth making, or worth waiting for."""
+        due = self._store.users.due(user_ids, self._context.now())
+        return [user for user in due if not (user in self._silent and self.is_being_queried(user))]
 
-    def stale(self, user_ids: Iterable[str]) -> list[str]:
-        """Those who need a query. A server that did not answer is left alone for a while."""
-        return self._store.column(
-            """SELECT wanted.value FROM json_each(?) AS wanted LEFT JOIN users ON user_id = wanted.value
-               WHERE stale IS NOT 0 AND (user_id IS NULL OR abs(? - failed_at) >= pause)""",
-            as_list(set(user_ids)),
-            self._context.now(),
-        )
-
-    def unanswered(self, user_ids: Iterable[str]) -> list[str]:
-        return self._store.column(f"SELECT user_id FROM users WHERE stale AND user_id IN {LIST}", as_list(user_ids))
-
-    def is_current(self, user_id: str) -> bool:
-        return bool(self._store.run("SELECT 1 FROM users WHERE user_id = ? AND NOT stale", user_id))
+    def is_being_queried(self, user_id: str) -> bool:
+        return user_id in self._queries and not self._queries[user_id].is_done
 
     def refresh(self, user_ids: Iterable[str]) -> Flow[QueryAnswer]:
-        """Query those of the users who need it."""
-        total = QueryAnswer({}, {})
-        for batch in batches(self.stale(user_ids)):
-            with self._store.transaction(durable=False):
-                self._store.run_many(
-                    "INSERT OR IGNORE INTO users (user_id, stale) VALUES (?, 1)", ((user,) for user in batch)
-                )
-                changes = self._store.run(f"SELECT user_id, stale FROM users WHERE user_id IN {LIST}", as_list(batch))
-            answers = {user: self._answers[user] for user in batch}
-            body: dict[str, Any] = {"device_keys": {user: [] for user in batch}, "timeout": 10_000}
-            answer = yield from call("POST", client_path("keys", "query"), body, QueryAnswer)
-            for group in _groups(changes, answer):
-                yield from self._context.pause()
-                # The commit that gives these devices a key makes their pins durable too.
-                with self._store.transaction(durable=False):
-                    for user_id, count in group:
-                        if self._answers[user_id] == answers[user_id]:
-                            self._take_answer(user_id, count, answer)
-            total.device_keys.update(answer.device_keys)
-            total.failures.update(answer.failures)
+        """Query those who need it, and wait for the answers. A server that was silent before gets only a moment."""
+        total, own_server = QueryAnswer({}, {}), wire.server_of(self._context.me.user_id)
+        due, lots = self.due(user_ids), defaultdict(list)
+        silent = self._silent.intersection(due)
+        for user_id in due:
+            server = wire.server_of(user_id)
+            lots[server if server == own_server or user_id in silent else None].append(user_id)
+        jobs = yield from self._start(lots.values(), total)
+        needed = {job for user_id, job in jobs.items() if user_id not in silent}
+        yield from self._jobs.wait_at_most(needed, None)
+        yield from self._jobs.wait(set(jobs.values()) - needed, limits.BRIEF_WAIT)
+        if failure := first_failure(needed):
+            raise failure
         return total
 
-    def _take_answer(self, user_id: str, changes: int, answer: QueryAnswer) -> None:
-        if user_id in answer.device_keys and server_of(user_id) not in answer.failures:
-            self._answers[user_id] += 1
-            self._apply(user_id, answer.device_keys[user_id])
-            self._store.run("UPDATE users SET stale = stale - ?, pause = 0 WHERE user_id = ?", changes, user_id)
-        else:
-            self._store.run(
-                "UPDATE users SET failed_at = ?, pause = min(max(2 * pause, ?), ?) WHERE user_id = ?",
-                *(self._context.now(), limits.MINUTE, limits.BACKOFF_MAX, user_id),
-            )
+    def look_up(self, user_ids: Iterable[str]) -> Flow[set[Job]]:
+        """Start the queries that are due, each server's apart, so that none waits for another."""
+        lots = defaultdict(list)
+        for user_id in self._store.users.due(user_ids, self._context.now()):
+            if self._strangers.can_afford(user_id):
+                lots[wire.server_of(user_id)].append(user_id)
+        return set((yield from self._start(lots.values(), QueryAnswer({}, {}))).values())
 
-    def _apply(self, user_id: str, entries: dict[str, Any]) -> None:
-        me = self._context.me
-        identities, unverifiable = {}, set()
-        for device_id, entry in entries.items():
-            if (user_id, device_id) == (me.user_id, me.device_id):
-                continue
-            try:
-                identity, display_name = _verify(user_id, device_id, entry)
-                identities[identity] = display_name
-            except (KeyError, *wire.MALFORMED) as error:
-                logger.warning("Skipping the keys of device %r of %r: %r", device_id, user_id, error)
-                unverifiable.add(device_id)
-        self._devices.update_listing(user_id, identities, unverifiable)
+    def _start(self, lots: Iterable[list[str]], total: QueryAnswer) -> Flow[dict[str, Job]]:
+        self._queries = {user: job for user, job in self._queries.items() if not job.is_done}
+        jobs: dict[str, Job] = {}
+        for lot in lots:
+            new, job = [user_id for user_id in lot if not self.is_being_queried(user_id)], Job()
+            self._queries |= dict.fromkeys(new, job)
+            jobs |= {user_id: self._queries[user_id] for user_id in lot}
+            if new:
+                yield from self._jobs.start(self._query(new, total), job=job)
+        return jobs
+
+    def _query(self, user_ids: Sequence[str], total: QueryAnswer) -> Flow[None]:
+        for batch in batches(user_ids):
+            with self._store.transaction(durable=False):
+                self._store.users.track(batch)
+                changes = self._store.users.changes(batch)
+            answer = yield from self._ask(batch)
+            for group in _groups(changes, answer):
+                yield PAUSE
+                # The commit that gives these devices a key makes their pins durable too.
+                with self._store.transaction(durable=False):
+                    self._take_answer(group, answer)
+            total.device_keys.update(answer.device_keys)
+            total.failures.update(answer.failures)
+
+    def _ask(self, user_ids: Sequence[str]) -> Flow[QueryAnswer]:
+        """If a query for other servers' users never ends, those servers count as down."""
+        is_remote = wire.server_of(user_ids[0]) != wire.server_of(self._context.me.user_id)
+        body = {"device_keys": dict.fromkeys(user_ids, ()), "timeout": limits.FEDERATION_TIMEOUT}
+        timeout = limits.PEER_REQUEST_TIMEOUT if is_remote else None
+        try:
+            return (yield from call("POST", client_path("keys", "query"), body, QueryAnswer, timeout=timeout))
+        except RequestFailed as error:
+            if is_remote and error.timed_out and not error.status:
+                return QueryAnswer({}, {wire.server_of(user_id): {} for user_id in user_ids})
+            raise
+
+    def _take_answer(self, changes: list[tuple[str, int]], answer: QueryAnswer) -> None:
+        lists = {
+            user_id: entries
+            for user_id, _ in changes
+            if (entries := answer.device_keys.get(user_id)) is not None
+            and wire.server_of(user_id) not in answer.failures
+            and self._strangers.can_afford(user_id, len(entries) * limits.DEVICE_BYTES)
+        }
+        verified = self._verify(lists)
+        for user_id, count in changes:
+            if user_id in lists:
+                with self._strangers.charging(user_id, limits.STRANGER_REQUEST_BYTES):
+                    unverifiable = lists[user_id].keys() - {identity.device_id for identity in verified[user_id]}
+                    self._devices.update_listing(user_id, verified[user_id], unverifiable)
+                self._store.users.note_answer(user_id, count)
+                self._silent.discard(user_id)
+            else:
+                self._store.users.note_no_answer(user_id, self._context.now(), limits.MINUTE, limits.BACKOFF_MAX)
+                self._strangers.charge(user_id, limits.STRANGER_REQUEST_BYTES)
+                self._silent.add(user_id)
+
+    def _verify(self, lists: dict[str, dict[str, Any]]) -> defaultdict[str, dict[Identity, str]]:
+        """Each user's identities that are well signed, with their display names."""
+        me, parsed = self._context.me, []
+        for user_id, entries in lists.items():
+            for device_id, entry in entries.items():
+                try:
+                    if (user_id, device_id) != (me.user_id, me.device_id):
+                        parsed.append((entry, *_parse(user_id, device_id, entry)))
+                except wire.MALFORMED as error:
+                    logger.warning("Skipping the keys of device %r of %r: %r", device_id, user_id, error)
+        verdicts = are_signed([(entry, i.user_id, i.device_id, i.ed25519) for entry, i, _ in parsed])
+        verified: defaultdict[str, dict[Identity, str]] = defaultdict(dict)
+        for (_, identity, display_name), is_signed in zip(parsed, verdicts, strict=True):
+            if is_signed:
+                verified[identity.user_id][identity] = display_name
+            else:
+                logger.warning("Skipping the keys of device %r of %r: bad signature", identity.device_id, identity[0])
+        return verified
 
 
 def _groups(changes: list[tuple[str, int]], answer: QueryAnswer) -> Iterator[list[tuple[str, int]]]:
@@ -124,16 +174,15 @@ def _groups(changes: list[tuple[str, int]], answer: QueryAnswer) -> Iterator[lis
         if devices >= limits.DEVICES_BETWEEN_PAUSES:
             yield group
             group, devices = [], 0
-    yield group
+    if group:
+        yield group
 
 
-def _verify(user_id: str, device_id: str, entry: Any) -> tuple[Identity, str]:
+def _parse(user_id: str, device_id: str, entry: Any) -> tuple[Identity, str]:
     keys = msgspec.convert(entry, _DeviceKeys)
-    ed25519, curve25519 = (_canonical_key(keys.keys[f"{kind}:{device_id}"]) for kind in ("ed25519", "curve25519"))
     if (keys.user_id, keys.device_id) != (user_id, device_id):
-        raise ValueError("they name another device")
-    if not is_signed(entry, user_id, device_id, ed25519):
-        raise ValueError("bad signature")
+        raise BadInput("they name another device")
+    ed25519, curve25519 = (_canonical(keys.keys.get(f"{kind}:{device_id}", "")) for kind in ("ed25519", "curve25519"))
     if keys.pq_identity is msgspec.UNSET:
         pq_identity = ""
     elif isinstance(keys.pq_identity, str) and 0 < len(keys.pq_identity) <= 512:
@@ -144,9 +193,9 @@ def _verify(user_id: str, device_id: str, entry: Any) -> tuple[Identity, str]:
     return Identity(user_id, device_id, ed25519, curve25519, pq_identity), display_name
 
 
-def _canonical_key(text: str) -> str:
+def _canonical(text: str) -> str:
     """One spelling for each key, since keys are compared as text."""
-    key = decode_base64(text)
+    key = wire.from_base64(text)
     if len(key) != 32:
-        raise ValueError("a key has the wrong length")
+        raise BadInput("a key is missing or has the wrong length")
     return encode_base64(key)

@@ -1,126 +1,19 @@
-"""Other devices: their identities, pins and trust."""
-
-from collections.abc import Iterable
-from enum import IntEnum
-from typing import NamedTuple
+"""Pins other devices' identities, and decides what a new identity under a known device id inherits."""
 
 from ..._core import CryptoError, Descriptor
-from ..context import Part, logger
-from ..store.database import LIST, as_list
-
-
-class Trust(IntEnum):
-    """The first four are nio's."""
-
-    UNSET = 0
-    VERIFIED = 1
-    BLACKLISTED = 2
-    IGNORED = 3
-    # Took a verified identity's place. Gets no key until the application decides about it.
-    CHANGED = 4
-
-
-class Listing(IntEnum):
-    NEVER = 0  # known only from a handshake
-    LISTED = 1
-    REMOVED = 2
-
-
-class Pin(IntEnum):
-    """How far an identity can be relied on if Ed25519 and X25519 are broken."""
-
-    FIRST_SIGHT = 0
-    # Has the id or a classical key of a post-quantum device that we saw before it.
-    USURPER = 1
-    COMPARED = 2
-
-
-class Identity(NamedTuple):
-    user_id: str
-    device_id: str
-    ed25519: str
-    curve25519: str
-    pq_identity: str
-
-
-class Device(NamedTuple):
-    id: int
-    user_id: str
-    device_id: str
-    ed25519: str
-    curve25519: str
-    pq_identity: str
-    # Both are empty for a classical device, and for an identity that we cannot read.
-    descriptor: bytes
-    digest: bytes
-    display_name: str
-    listing: int
-    trust: int
-    downgraded: bool
-    suite: int  # of its rotating key; 0 until we have seen one
-    pin: int
-
-    @property
-    def is_post_quantum(self) -> bool:
-        return bool(self.descriptor)
-
-    @property
-    def is_classical(self) -> bool:
-        """Whether classical Olm may be used with it at all."""
-        return not self.pq_identity and not self.downgraded
-
-    def is_verified(self, *, authenticated: bool) -> bool:
-        """Emoji verification rests on Curve25519, so an authenticated room takes only the fingerprint."""
-        return self.trust == Trust.VERIFIED and (self.pin == Pin.COMPARED or not authenticated)
-
-    def is_undecided(self, *, authenticated: bool) -> bool:
-        """Whether it gets keys only from a sender who ignores unverified devices."""
-        return self.trust in (Trust.UNSET, Trust.VERIFIED) and not self.is_verified(authenticated=authenticated)
-
-    @property
-    def may_get_keys(self) -> bool:
-        is_usable = self.is_post_quantum or self.is_classical
-        return is_usable and self.listing == Listing.LISTED and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
+from ..base.log import logger
+from ..context import Part
+from ..store.devices import Device, Identity, Listing, Pin, Trust
 
 
 class Devices(Part):
-    def where(self, condition: str, *parameters: object) -> list[Device]:
-        return [Device(*row) for row in self._store.run(f"SELECT * FROM devices WHERE {condition}", *parameters)]
-
-    def get(self, row_id: int) -> Device:
-        return self.where("id = ?", row_id)[0]
-
-    def by_ids(self, row_ids: Iterable[int]) -> list[Device]:
-        return self.where(f"id IN {LIST}", as_list(row_ids))
-
-    def listed(self, user_ids: Iterable[str]) -> list[Device]:
-        return self.where(f"user_id IN {LIST} AND listing = ?", as_list(user_ids), Listing.LISTED)
-
     def own_verified(self) -> list[Device]:
-        return [device for device in self.listed([self._context.me.user_id]) if device.trust == Trust.VERIFIED]
-
-    def set_trust(self, devices: Iterable[Device], trust: Trust) -> None:
-        self._store.run(f"UPDATE devices SET trust = ? WHERE id IN {LIST}", trust, as_list(d.id for d in devices))
-
-    def mark_compared(self, device: Device) -> None:
-        self._store.run("UPDATE devices SET trust = ?, pin = ? WHERE id = ?", Trust.VERIFIED, Pin.COMPARED, device.id)
+        return self._store.devices.verified(self._context.me.user_id)
 
     def remember(self, identity: Identity) -> Device:
         """The identity's row. A new one is unlisted, so it gets no keys."""
-        condition = " AND ".join(f"{column} = ?" for column in Identity._fields)
-        if known := self.where(condition, *identity):
-            return known[0]
-        try:
-            descriptor = Descriptor(*identity)
-            encoded, digest = descriptor.encoded, descriptor.digest
-        except CryptoError:
-            encoded = digest = b""
-        [row] = self._store.run(
-            f"""INSERT INTO devices ({", ".join(Identity._fields)}, descriptor, digest, pin)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
-            *(*identity, encoded, digest, self._first_pin(identity)),
-        )
-        return Device(*row)
+        namesakes = self._store.devices.at(identity.user_id, identity.device_id)
+        return _find(identity, namesakes) or self._add(identity, _Taken(self._store.devices.of_user(identity.user_id)))
 
     def remember_descriptor(self, peer: Descriptor) -> Device:
         return self.remember(Identity(peer.user_id, peer.device_id, peer.ed25519, peer.curve25519, peer.pq_identity))
@@ -128,57 +21,83 @@ class Devices(Part):
     def introduce(self, peer: Descriptor) -> Device:
         """Record the self-signed identity in a handshake."""
         device = self.remember_descriptor(peer)
+        others = [other for other in self._store.devices.at(*device.address) if other.id != device.id]
         # The device itself says that it has upgraded, whatever the server lists.
-        for former in self._namesakes(device):
-            if former.listing == Listing.LISTED and _is_upgrade(former, device):
-                self._list(device, former.display_name)
-        return self.get(device.id)
+        for former in others:
+            if former.is_listed and _is_upgrade(former, device):
+                return self._list(device, others, former.display_name)
+        return device
 
     def update_listing(self, user_id: str, identities: dict[Identity, str], unverifiable: set[str]) -> None:
-        """Apply a user's device list. An entry that failed verification changes nothing."""
+        """Apply a user's device list, given with display names. An entry that failed verification changes nothing."""
+        known = self._store.devices.of_user(user_id)
+        by_id: dict[str, list[Device]] = {}
+        for device in known:
+            by_id.setdefault(device.device_id, []).append(device)
+        taken = _Taken(known)
         for identity, display_name in identities.items():
-            self._list(self.remember(identity), display_name)
+            namesakes = by_id.get(identity.device_id, [])
+            device = _find(identity, namesakes) or self._add(identity, taken)
+            self._list(device, [other for other in namesakes if other.id != device.id], display_name)
         present = {identity.device_id for identity in identities} | unverifiable
-        self._remove(d for d in self.listed([user_id]) if d.device_id not in present)
+        self._store.devices.unlist(device for device in known if device.device_id not in present)
 
-    def _list(self, device: Device, display_name: str) -> None:
-        others = self._namesakes(device)
+    def _add(self, identity: Identity, taken: "_Taken") -> Device:
+        try:
+            descriptor = Descriptor(*identity)
+            encoded, digest = descriptor.encoded, descriptor.digest
+        except CryptoError:
+            encoded = digest = b""
+        me = self._context.me
+        is_ours = identity.user_id == me.user_id and not _names(identity).isdisjoint(_names(me))
+        pin = Pin.VIOLATION if is_ours or taken.covers(identity) else Pin.FIRST_SIGHT
+        taken.add(device := self._store.devices.add(identity, encoded, digest, pin))
+        return device
+
+    def _list(self, device: Device, others: list[Device], display_name: str) -> Device:
+        """`others` are the other identities that its device id has had."""
         downgraded = not device.is_post_quantum and any(
             other.is_post_quantum and (other.listing != Listing.NEVER or other.ed25519 == device.ed25519)
             for other in others
         )
         trust = device.trust
-        if device.listing != Listing.LISTED:
+        if not device.is_listed:
             trust = _inherited_trust(device, others)
             if downgraded:
                 logger.warning(
                     "Device %r of %r was post-quantum and now is not; it gets no keys", device.device_id, device.user_id
                 )
         # A pinned identity stays in use beside the classical one that claims its place.
-        self._remove(other for other in others if not (downgraded and other.is_post_quantum))
-        self._store.run(
-            "UPDATE devices SET listing = ?, trust = ?, downgraded = ?, display_name = ? WHERE id = ?",
-            *(Listing.LISTED, trust, downgraded, display_name, device.id),
-        )
+        self._store.devices.unlist(other for other in others if not (downgraded and other.is_post_quantum))
+        listed = device._replace(listing=Listing.LISTED, trust=trust, downgraded=downgraded, display_name=display_name)
+        if listed != device:
+            self._store.devices.update(listed)
+        return listed
 
-    def _first_pin(self, new: Identity) -> Pin:
-        me = self._context.me
-        is_ours = new.user_id == me.user_id and (
-            new.device_id == me.device_id or new.ed25519 == me.ed25519 or new.curve25519 == me.curve25519
-        )
-        is_taken = self._store.run(
-            """SELECT 1 FROM devices WHERE user_id = ? AND descriptor != x''
-               AND (device_id = ? OR ed25519 = ? OR curve25519 = ?)""",
-            *(new.user_id, new.device_id, new.ed25519, new.curve25519),
-        )
-        return Pin.USURPER if is_ours or is_taken else Pin.FIRST_SIGHT
 
-    def _namesakes(self, device: Device) -> list[Device]:
-        return self.where("user_id = ? AND device_id = ? AND id != ?", device.user_id, device.device_id, device.id)
+class _Taken:
+    """The ids and classical keys of a user's post-quantum devices. A newcomer with one of them violates a pin."""
 
-    def _remove(self, devices: Iterable[Device]) -> None:
-        listed = as_list(d.id for d in devices if d.listing == Listing.LISTED)
-        self._store.run(f"UPDATE devices SET listing = ? WHERE id IN {LIST}", Listing.REMOVED, listed)
+    def __init__(self, devices: list[Device]) -> None:
+        self._names: set[tuple[str, str]] = set()
+        for device in devices:
+            self.add(device)
+
+    def add(self, device: Device) -> None:
+        if device.is_post_quantum:
+            self._names |= _names(device)
+
+    def covers(self, identity: Identity) -> bool:
+        return not self._names.isdisjoint(_names(identity))
+
+
+def _names(device: Identity | Device | Descriptor) -> set[tuple[str, str]]:
+    return {("id", device.device_id), ("ed25519", device.ed25519), ("curve25519", device.curve25519)}
+
+
+def _find(identity: Identity, namesakes: list[Device]) -> Device | None:
+    keys = (identity.ed25519, identity.curve25519, identity.pq_identity)
+    return next((d for d in namesakes if (d.ed25519, d.curve25519, d.pq_identity) == keys), None)
 
 
 def _is_upgrade(former: Device, device: Device) -> bool:
@@ -187,9 +106,9 @@ def _is_upgrade(former: Device, device: Device) -> bool:
 
 
 def _inherited_trust(device: Device, others: list[Device]) -> int:
-    """An upgrade keeps its trust. Any other newcomer under a known device id is a stranger, or worse."""
+    """An upgrade keeps its trust. Any other newcomer under a known device id starts without, or inherits a block."""
     for former in others:
-        if former.listing == Listing.LISTED and _is_upgrade(former, device):
+        if former.is_listed and _is_upgrade(former, device):
             return former.trust
     earlier = {other.trust for other in [device, *others]}
     if Trust.BLACKLISTED in earlier:

@@ -1,273 +1,208 @@
-"""Recovery, the answering side: who may have a key again, and from which index."""
+"""Incoming key requests: who may have a key again, and from which index."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from unpaddedbase64 import decode_base64
+from typing import NamedTuple
 
 from ..._core import verify_prekeys
 from ..._types import strength
 from ..base import limits, wire
-from ..base.flows import Flow
+from ..base.attempt import Attempt
+from ..base.events import KeyRequestHeld
+from ..base.flows import PAUSE, Flow, batches
+from ..base.log import logger
 from ..base.policy import REQUIRED, Floor
-from ..base.wire import KeyKind, Subject
-from ..context import Part, logger
+from ..base.wire import BadInput, KeyKind, Subject
+from ..context import Part
 from ..group.epochs import Epochs
-from ..group.inbound import RoomKey, RoomKeys
-from ..group.labels import Scope
-from ..group.outbound import Outbound
+from ..group.inbound import InboundSessions
+from ..group.label_decisions import LabelDecisions
 from ..identities.device_lists import DeviceLists
-from ..identities.devices import Device, Devices, Pin, Trust
+from ..identities.devices import Devices
 from ..pairwise.channels import Channels
 from ..pairwise.olm import Olm, OlmMessage
 from ..rooms.state import Rooms
-from ..sending.unreachable_users import AbsentReaders
-from ..store.database import LIST, as_list
+from ..sending.unreachable_users import UnreachableUsers
+from ..store.devices import Device, Pin, Trust
+from ..store.inbound import InboundSession, Scope
+from ..store.incoming_requests import IncomingRequest
+
+_Refusals = defaultdict[tuple[Device, Floor], list[tuple[Subject, str, str, int]]]
 
 
-class KeyRequest(NamedTuple):
-    id: int
-    subject: Subject
-    room_id: str
-    name: str
-    user_id: str
-    device_id: str
-    request_id: str
-    latest: int
-    # These three are None for a classical request, which nothing authenticates.
-    device: int | None
-    prekey: bytes | None
-    suite: int | None
-    authenticated: bool
-    held: bool
-    created: int
+class _Verdict(NamedTuple):
+    """What a request may have, by what we know now."""
+
+    device: Device
+    floor: Floor
+    # Each Megolm key with the index from which the device may have it.
+    keys: list[tuple[InboundSession, int]]
+    awaits_verification: bool
 
 
 @dataclass
-class Answering(Part):
+class IncomingRequests(Part):
     _devices: Devices
     _device_lists: DeviceLists
     _rooms: Rooms
     _channels: Channels
     _olm: Olm
     _epochs: Epochs
-    _outbound: Outbound
-    _room_keys: RoomKeys
-    _absent: AbsentReaders
+    _inbound: InboundSessions
+    _labels: LabelDecisions
+    _unreachable: UnreachableUsers
 
     def receive(self, device: Device, request: wire.KeyRequest, *, authenticated: bool) -> None:
         [prekey] = verify_prekeys([(device.descriptor, request.prekey)])
         if prekey is None or prekey.kind != KeyKind.REQUEST:
-            raise ValueError("a request without a valid fresh key")
+            raise BadInput("a request without a valid fresh key")
+        # A new device of ours may need a whole history.
+        is_free = device.user_id == self._context.me.user_id and device.trust == Trust.VERIFIED
         for subject, room_id, name, latest in request.items:
-            self._queue(
-                subject,
-                room_id,
-                name,
-                device.user_id,
-                device.device_id,
-                name,
-                latest,
-                device.id,
-                prekey.encoded,
-                prekey.suite,
-                authenticated,
-                # A new device of ours may need a whole history.
-                is_free=device.user_id == self._context.me.user_id and device.trust == Trust.VERIFIED,
+            asked = IncomingRequest(subject, room_id, name, *device.address, name, latest, device.id)
+            self._add(
+                asked._replace(prekey=prekey.encoded, suite=prekey.suite, authenticated=authenticated), is_free=is_free
             )
 
     def receive_classical(self, user_id: str, device_id: str, request_id: str, room_id: str, session_id: str) -> None:
-        if any(not key.confined for key in self._keys(room_id, session_id)):
-            rest = (device_id, request_id, 0, None, None, None, False)
-            self._queue(Subject.SESSION, room_id, session_id, user_id, *rest, is_free=False)
+        request = IncomingRequest(Subject.SESSION, room_id, session_id, user_id, device_id, request_id)
+        if any(not key.post_quantum_only for key in self._requested(request)):
+            self._add(request, is_free=False)
 
-    def cancel(self, user_id: str, device_id: str, request_id: str) -> bool:
-        """Returns whether the application had been told of the request."""
-        sql = "DELETE FROM requests WHERE (user_id, device_id, request_id) = (?, ?, ?) RETURNING held"
-        return any(self._store.column(sql, user_id, device_id, request_id))
-
-    def held(self, user_id: str, device_id: str) -> list[dict[str, Any]]:
-        return [
-            self._as_event(request)
-            for request in self._requests("held AND user_id = ? AND device_id = ?", user_id, device_id)
-        ]
+    def held(self, user_id: str, device_id: str) -> list[KeyRequestHeld]:
+        return list(map(self._as_event, self._store.incoming_requests.held(user_id, [device_id])))
 
     def release(self, user_id: str, device_id: str, request_id: str) -> bool:
         """Returns whether the device is verified by now, so that the request will be answered."""
-        if not any(d.device_id == device_id and d.trust == Trust.VERIFIED for d in self._devices.listed([user_id])):
-            return False
-        self._store.run(
-            "UPDATE requests SET held = 0 WHERE (user_id, device_id, request_id) = (?, ?, ?)",
-            user_id,
-            device_id,
-            request_id,
-        )
-        return True
+        is_verified = any(device.device_id == device_id for device in self._store.devices.verified(user_id))
+        if is_verified:
+            self._store.incoming_requests.release(user_id, device_id, request_id)
+        return is_verified
 
-    def answer(self) -> Flow[None]:
-        requests = self._requests("NOT held LIMIT 500") + self._no_longer_held()
-        for user_id in {request.user_id for request in requests if not self._is_listed(request)}:
+    def waiting_users(self) -> list[str]:
+        """Also releases the requests of devices that have been verified since. They could simply ask again."""
+        rows, verified = self._store.incoming_requests, self._devices.own_verified()
+        for request in rows.held(self._context.me.user_id, (d.device_id for d in verified)) if verified else ():
+            if (verdict := self._judge(request)) and verdict.device.is_verified(
+                authenticated=verdict.floor.authenticated
+            ):
+                rows.release(request.user_id, request.device_id, request.request_id)
+        return rows.open_users()
+
+    def answer(self, user_id: str, attempt: Attempt) -> Flow[None]:
+        """Queue the answers to this user's requests."""
+        requests = self._store.incoming_requests.open(user_id)
+        if {r.device_id for r in requests} - {device.device_id for device in self._store.devices.listed([user_id])}:
             self._device_lists.doubt(user_id)
-        yield from self._device_lists.refresh(request.user_id for request in requests)
-        # The asker may be a reader whose devices we have only now learned. A refusal would stop it asking.
-        self._absent.admit()
-        for request in requests:
-            device = self._requester(request)
-            if device and device.is_classical and self._entitlements(device, request):
-                yield from self._olm.open_missing([device])
-            with self._store.transaction():
-                self._answer(request)
+        yield from self._device_lists.refresh([user_id])
+        if user_id == self._context.me.user_id:  # Only our own devices get other senders' keys.
+            yield from self._labels.finish()
+        # The asker may be a recipient whose devices we have only now learned. A refusal would stop it asking.
+        self._unreachable.admit()
+        classical = filter(None, (self._judge(request) for request in requests if request.device is None))
+        yield from self._olm.open_missing(list({verdict.device for verdict in classical if verdict.keys}), attempt)
+        attempt.raise_failure()
+        for batch in batches(requests, limits.ASKS_PER_REQUEST):
+            refusals: _Refusals = defaultdict(list)
+            with self._context.transaction_with_events():
+                for request in filter(self._store.incoming_requests.still_stands, batch):
+                    self._answer(request, refusals)
+                for (device, floor), items in refusals.items():
+                    self._channels.send([(device, wire.Refusal(items))], floor)
+            yield PAUSE
 
-    def _no_longer_held(self) -> list[KeyRequest]:
-        """Those whose device has been verified since. It would get the same answer by asking again."""
-        verified = as_list(device.device_id for device in self._devices.own_verified())
-        held = self._requests(f"held AND device_id IN {LIST}", verified)
-        return [r for r in held if (device := self._requester(r)) and self._is_verified(device, r)][:500]
+    def _add(self, request: IncomingRequest, *, is_free: bool) -> None:
+        if is_free or self._throttles.allow(f"answer {request.user_id}", limits.ANSWERS):
+            self._store.incoming_requests.add(request, self._context.now())
 
-    def _is_listed(self, request: KeyRequest) -> bool:
-        return any(device.device_id == request.device_id for device in self._devices.listed([request.user_id]))
-
-    def _queue(self, subject: Subject, room_id: str, name: str, user_id: str, *rest: object, is_free: bool) -> None:
-        if is_free or self._context.allow(f"answer {user_id}", limits.ANSWERS):
-            self._store.run(
-                "REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
-                subject,
-                room_id,
-                name,
-                user_id,
-                *rest,
-                self._context.now(),
-            )
-
-    def _requests(self, condition: str, *parameters: object) -> list[KeyRequest]:
-        return [KeyRequest(*row) for row in self._store.run(f"SELECT * FROM requests WHERE {condition}", *parameters)]
-
-    def _requester(self, request: KeyRequest) -> Device | None:
-        """A classical request in the name of a post-quantum device finds nobody."""
-        for device in self._devices.listed([request.user_id]):
-            is_named = (
-                device.id == request.device
-                if request.device
-                else device.is_classical and device.device_id == request.device_id
-            )
-            if is_named and device.may_get_keys:
-                is_proven = request.authenticated and device.pin != Pin.USURPER
-                return device if is_proven or not self._floor(request).authenticated else None
-        return None
-
-    def _floor(self, request: KeyRequest) -> Floor:
-        is_signed = any(key.signer is not None for key in self._requested(request))
-        return Floor(self._context.min_strength, is_signed or self._rooms.get(request.room_id).is_authenticated)
-
-    def _is_verified(self, device: Device, request: KeyRequest) -> bool:
-        return device.is_verified(authenticated=self._floor(request).authenticated)
-
-    def _answer(self, request: KeyRequest) -> None:
-        device = self._requester(request)
-        if device and self._awaits_verification(device, request):
-            self._store.run("UPDATE requests SET held = 1 WHERE id = ?", request.id)
-            self._context.notices.append(self._as_event(request))
-            return
-        self._store.run("DELETE FROM requests WHERE id = ?", request.id)
-        if device is None:
-            logger.info("Not answering a key request from device %r of %r", request.device_id, request.user_id)
-        elif device.is_classical:
-            self._answer_classical(device, request)
-        else:
-            answers: list[wire.Payload] = [
-                *self._epoch_answers(device, request),
-                *self._session_answers(device, request),
-            ]
-            refusal = wire.Refusal([(request.subject, request.room_id, request.name, request.latest)])
-            for answer in answers or [refusal]:
-                if self._channels.send([(device, answer)], self._floor(request)) and answers:
-                    self._outbound.note_answered(request.name, device)
-
-    def _requested(self, request: KeyRequest) -> list[RoomKey]:
-        return self._keys(request.room_id, request.name) if request.subject == Subject.SESSION else []
-
-    def _keys(self, room_id: str, session_id: str) -> list[RoomKey]:
+    def _requested(self, request: IncomingRequest) -> list[InboundSession]:
         """A request names no sender, so it stands for each claim to the session that may be real."""
-        return self._room_keys.to_pass_on(self._room_keys.claims(room_id, session_id))[: limits.CLAIMS_PER_ANSWER]
+        claims = self._store.inbound.claims(request.room_id, request.name) if request.subject == Subject.SESSION else []
+        return self._inbound.to_pass_on(claims)[: limits.CLAIMS_PER_ANSWER]
 
-    def _awaits_verification(self, device: Device, request: KeyRequest) -> bool:
+    def _judge(self, request: IncomingRequest) -> _Verdict | None:
+        """None if the request gets no answer at all."""
+        keys, room = self._requested(request), self._rooms.get(request.room_id)
+        floor = Floor(self._context.min_strength, room.is_authenticated or any(k.signer is not None for k in keys))
+        # A classical request in the name of a post-quantum device finds nobody.
+        named = self._store.devices.at(request.user_id, request.device_id)
+        named = [d for d in named if (d.id == request.device if request.device else d.is_classical) and d.may_get_keys]
+        if not named or (floor.authenticated and not (request.authenticated and named[0].pin != Pin.VIOLATION)):
+            return None
+        device, entitled = named[0], []
+        allowed = [k for k in keys if device.is_post_quantum or not (k.post_quantum_only or room.mode >= REQUIRED)]
         is_own = device.user_id == self._context.me.user_id
-        return (
-            is_own
-            and not self._is_verified(device, request)
-            and bool(self._requested(request))
-            and not self._entitlements(device, request)
-        )
+        # A verified device of ours may have all that we hold. Anyone else may have what we gave it as its sender.
+        if is_own and device.is_verified(authenticated=floor.authenticated):
+            return _Verdict(device, floor, [(key, key.first_index) for key in allowed], False)
+        session = self._store.outbound.find(request.name)
+        if session and (index := self._store.shares.first_index(session.id, device.id)) is not None:
+            ours = [key for key in allowed if (key.room_id, key.origin) == (session.room_id, self._context.origin)]
+            entitled = [(key, index) for key in ours]
+        return _Verdict(device, floor, entitled, is_own and bool(keys) and not entitled)
 
-    def _entitlements(self, device: Device, request: KeyRequest) -> list[tuple[RoomKey, int]]:
-        """Each key with its first index: all of it for a verified device of ours, else what we gave as its sender."""
-        keys = self._requested(request)
-        if device.is_classical:
-            keys = [key for key in keys if not key.confined and self._rooms.get(key.room_id).mode < REQUIRED]
-        if device.user_id == self._context.me.user_id and self._is_verified(device, request):
-            return [(key, key.first_index) for key in keys]
-        for session in self._outbound.where("session_id = ? AND room_id = ?", request.name, request.room_id):
-            if (index := self._outbound.first_index_for(session, device)) is not None:
-                return [(key, index) for key in keys if key.origin == self._context.origin]
-        return []
+    def _answer(self, request: IncomingRequest, refusals: _Refusals) -> None:
+        verdict = self._judge(request)
+        if verdict and verdict.awaits_verification:
+            self._store.incoming_requests.hold(request)
+            self._context.events.append(self._as_event(request))
+            return
+        self._store.incoming_requests.delete(request)
+        if verdict is None:
+            logger.info("Not answering a key request from device %r of %r", request.device_id, request.user_id)
+            return
+        # A request that names a damaged key, or no key at all, must not hold up the others.
+        with self._context.skipping_bad_input("a key request", request.user_id):
+            device = verdict.device
+            if device.is_classical:
+                self._olm.send([self._as_forward(device, key, index) for key, index in verdict.keys])
+                return
+            answers: list[wire.Payload] = [*self._epoch_answers(device, request), *self._key_answers(verdict, request)]
+            for answer in answers:
+                if self._channels.send([(device, answer)], verdict.floor):
+                    self._store.shares.note_answered(request.name, device.id)
+            if not answers:
+                refusals[device, verdict.floor].append((request.subject, request.room_id, request.name, request.latest))
 
-    def _wrap(self, secret: bytes, suite: int, device: Device, request: KeyRequest) -> bytes | None:
+    def _wrap(self, secret: bytes, suite: int, device: Device, request: IncomingRequest) -> bytes | None:
         """A weaker request key would make other holders' labels untrue."""
         floor = max(strength(suite), self._rooms.get(request.room_id).min_strength)
         if request.prekey is None or strength(request.suite or 0) < floor:
             return None
         return self._context.keyring.wrap(secret, [(device.descriptor, request.prekey)])[0]
 
-    def _epoch_answers(self, device: Device, request: KeyRequest) -> Iterator[wire.EpochAnswer]:
-        epoch = self._epochs.get(decode_base64(request.name)) if request.subject == Subject.EPOCH else None
+    def _epoch_answers(self, device: Device, request: IncomingRequest) -> Iterator[wire.EpochAnswer]:
+        epoch = self._store.epochs.get(wire.from_base64(request.name)) if request.subject == Subject.EPOCH else None
         if epoch is None or epoch.room_id != request.room_id or device.digest not in self._epochs.holders(epoch):
             return
-        is_reader = self._rooms.has_reader(self._rooms.get(epoch.room_id), device.user_id)
-        if is_reader and (wrap := self._wrap(epoch.secret, epoch.suite, device, request)):
+        is_recipient = self._store.rooms.has_recipient_user(self._rooms.get(epoch.room_id), device.user_id)
+        if is_recipient and (wrap := self._wrap(epoch.secret, epoch.suite, device, request)):
             yield wire.EpochAnswer(epoch.id, epoch.grant(wrap))
 
-    def _session_answers(self, device: Device, request: KeyRequest) -> Iterator[wire.SessionAnswer]:
-        for claim, index in self._entitlements(device, request):
-            key = self._room_keys.decided(claim)
+    def _key_answers(self, verdict: _Verdict, request: IncomingRequest) -> Iterator[wire.SessionAnswer]:
+        for claim, index in verdict.keys:
+            key = self._labels.decided(claim)
             epoch = self._epochs.draw(key.room_id, key.suite, b"")
-            if wrap := self._wrap(epoch.secret, key.suite, device, request):
+            if wrap := self._wrap(epoch.secret, key.suite, verdict.device, request):
                 sealed = self._context.keyring.seal(epoch.secret, key.room_id, key.secret, index)
-                signer, declared = self._room_keys.signer_of(key), key.scope == Scope.DECLARING_EVENTS
-                grant, confined = epoch.grant(wrap), bool(claim.confined)
-                yield wire.SessionAnswer(epoch.id, grant, sealed, confined, key.origin, signer, declared)
+                signer, declared = self._inbound.signer_of(key), key.scope == Scope.DECLARING_EVENTS
+                grant = epoch.grant(wrap)
+                yield wire.SessionAnswer(epoch.id, grant, sealed, claim.post_quantum_only, key.origin, signer, declared)
 
-    def _answer_classical(self, device: Device, request: KeyRequest) -> None:
-        for key, index in self._entitlements(device, request):
-            content = {
-                "algorithm": wire.MEGOLM,
-                "room_id": key.room_id,
-                "session_id": key.session_id,
-                "session_key": "",
-                "sender_key": key.curve25519,
-                "sender_claimed_ed25519_key": key.ed25519,
-                "forwarding_curve25519_key_chain": [],
-            }
-            self._olm.send(
-                [
-                    OlmMessage(
-                        device, "m.forwarded_room_key", content, self._context.keyring.advance_key(key.secret, index)
-                    )
-                ]
-            )
-
-    def _as_event(self, request: KeyRequest) -> dict[str, Any]:
-        key = next(iter(self._requested(request)), None)
-        body = {
-            "algorithm": wire.MEGOLM,
-            "room_id": request.room_id,
-            "session_id": request.name,
-            "sender_key": key.curve25519 if key else "",
-        }
+    def _as_forward(self, device: Device, key: InboundSession, index: int) -> OlmMessage:
         content = {
-            "action": "request",
-            "request_id": request.request_id,
-            "requesting_device_id": request.device_id,
-            "body": body,
+            "algorithm": wire.MEGOLM,
+            "room_id": key.room_id,
+            "session_id": key.session_id,
+            "session_key": "",
+            "sender_key": key.origin.curve25519,
+            "sender_claimed_ed25519_key": key.origin.ed25519,
+            "forwarding_curve25519_key_chain": [],
         }
-        return {"type": "m.room_key_request", "sender": request.user_id, "content": content}
+        return OlmMessage(device, "m.forwarded_room_key", content, self._context.keyring.advance_key(key.secret, index))
+
+    def _as_event(self, request: IncomingRequest) -> KeyRequestHeld:
+        sender_key = next((key.origin.curve25519 for key in self._requested(request)), "")
+        name = (request.user_id, request.device_id, request.request_id)
+        return KeyRequestHeld(*name, request.room_id, request.name, sender_key)

@@ -3,19 +3,24 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from ..._core import StoredKey
-from ..base import limits, wire
+from ..base import wire
+from ..base.attempt import Attempt
 from ..base.flows import Flow, batches
+from ..base.reasons import NoKey
+from ..base.sync_body import dig
+from ..base.wire import BadInput
 from ..context import Part
-from ..homeserver.claims import claim_stock
-from ..identities.devices import Device
-from ..identities.signatures import is_signed
-from .queue import Outbox
+from ..homeserver.claims import Claims
+from ..identities.signatures import are_signed
+from ..store.devices import Device
+from .queue import ToDeviceQueue
 
 
 class _Ciphertext(Struct):
@@ -52,31 +57,31 @@ class OlmMessage(NamedTuple):
 
 @dataclass
 class Olm(Part):
-    _outbox: Outbox
+    _claims: Claims
+    _queue: ToDeviceQueue
 
-    def has_session(self, device: Device) -> bool:
-        return bool(self._sending_session(device))
+    def lacking(self, devices: Sequence[Device]) -> list[Device]:
+        """The devices with no session."""
+        return [d for d in devices if not self._store.olm_sessions.for_sending(d.curve25519, d.ed25519)]
 
-    def open_missing(self, devices: Sequence[Device]) -> Flow[None]:
-        return self.open([device for device in devices if not self.has_session(device)])
+    def open_missing(self, devices: Sequence[Device], attempt: Attempt) -> Flow[None]:
+        return self.open(self.lacking(devices), attempt)
 
-    def open(self, devices: Sequence[Device]) -> Flow[None]:
+    def open(self, devices: Sequence[Device], attempt: Attempt) -> Flow[None]:
         for batch in batches(devices):
-            claimed = yield from claim_stock([(d.user_id, d.device_id) for d in batch], wire.OLM_KEY_ALGORITHM)
-            keys = [
-                (device, key["key"])
-                for device, key in zip(batch, claimed, strict=True)
-                if isinstance(key, dict)
-                and isinstance(key.get("key"), str)
-                and is_signed(key, device.user_id, device.device_id, device.ed25519)
-            ]
+            claimed = yield from self._claims.keys(batch, wire.OLM_KEY_ALGORITHM, attempt)
+            offered = [device for device in batch if wire.is_name(dig(claimed.get(device.id), "key"))]
+            verdicts = are_signed([(claimed[d.id], d.user_id, d.device_id, d.ed25519) for d in offered])
+            signed = list(compress(offered, verdicts))
             sessions = self._context.keyring.olm_initiate(
-                self._store.get("account"), [(device.curve25519, key) for device, key in keys]
+                self._state.account, [(device.curve25519, claimed[device.id]["key"]) for device in signed]
             )
             with self._store.transaction(durable=False):
-                for (device, _), session in zip(keys, sessions, strict=True):
+                for device, session in zip(signed, sessions, strict=True):
                     if session:
-                        self.save(device.curve25519, device.ed25519, *session)
+                        self._store.olm_sessions.save(device.curve25519, device.ed25519, *session)
+                        del claimed[device.id]
+            attempt.causes |= dict.fromkeys(claimed, NoKey.BAD_PREKEY)
 
     def send(self, messages: Sequence[OlmMessage], key_of: int | None = None) -> set[int]:
         """Queue the messages for which there is a session. Returns their devices.
@@ -89,7 +94,7 @@ class Olm(Part):
             for device, event_type, content, room_key in messages:
                 if not device.is_classical:
                     raise AssertionError("classical Olm to a post-quantum device")
-                if not (session := self._sending_session(device)):
+                if not (session := self._store.olm_sessions.for_sending(device.curve25519, device.ed25519)):
                     continue
                 payload = {
                     "type": event_type,
@@ -102,49 +107,28 @@ class Olm(Part):
                 }
                 session_id, secret = session
                 if result := self._context.keyring.olm_encrypt(secret, json.dumps(payload), room_key):
-                    self.save(device.curve25519, device.ed25519, session_id, result[0])
+                    self._store.olm_sessions.save(device.curve25519, device.ed25519, session_id, result[0])
                     ciphertext = {device.curve25519: {"type": result[1], "body": result[2]}}
                     contents.append(
                         (device, {"algorithm": wire.OLM, "sender_key": me.curve25519, "ciphertext": ciphertext})
                     )
-            self._outbox.add("m.room.encrypted", contents, key_of=key_of)
+            self._queue.add("m.room.encrypted", contents, key_of, holds_keys=key_of is not None)
         return {device.id for device, _ in contents}
 
     def decrypt(self, sender: str, content: OlmContent) -> tuple[OlmPayload, StoredKey | None]:
         me = self._context.me
         if content.algorithm != wire.OLM or me.curve25519 not in content.ciphertext:
-            raise ValueError("not an Olm message for this device")
+            raise BadInput("not an Olm message for this device")
         message = content.ciphertext[me.curve25519]
-        sql = "SELECT secret FROM olm_sessions WHERE curve25519 = ? ORDER BY turn DESC"
-        sessions = self._store.column(sql, content.sender_key)
+        sessions = self._store.olm_sessions.for_receiving(content.sender_key)
         account, session, text, key = self._context.keyring.olm_decrypt(
-            self._store.get("account"), sessions, content.sender_key, message.type, message.body
+            self._state.account, sessions, content.sender_key, message.type, message.body
         )
         payload = msgspec.json.decode(text, type=OlmPayload)
         if (payload.sender, payload.recipient, payload.recipient_keys.ed25519) != (sender, me.user_id, me.ed25519):
-            raise ValueError("the payload names another sender or recipient")
-        self.save(content.sender_key, payload.keys.ed25519, *session)
+            raise BadInput("the payload names another sender or recipient")
+        self._store.olm_sessions.save(content.sender_key, payload.keys.ed25519, *session)
         if account:
-            self._store.set(account=account)
+            self._state.account = account
             self._store.scrub_after_commit()
         return payload, key
-
-    def save(self, curve25519: str, ed25519: str | None, session_id: str, secret: bytes) -> None:
-        """The session becomes the one that is used for sending to the device with these keys.
-
-        Anyone can list another's Curve25519 key as their own, so only both keys together name a device.
-        """
-        self._store.run(
-            """REPLACE INTO olm_sessions (curve25519, ed25519, id, secret, turn)
-               SELECT ?1, ?2, ?3, ?4, coalesce(max(turn), 0) + 1 FROM olm_sessions WHERE curve25519 = ?1""",
-            *(curve25519, ed25519, session_id, secret),
-        )
-        self._store.run(
-            """DELETE FROM olm_sessions WHERE rowid IN (SELECT rowid FROM olm_sessions
-               WHERE curve25519 = ? AND ed25519 IS ? ORDER BY turn DESC LIMIT -1 OFFSET ?)""",
-            *(curve25519, ed25519, limits.SESSIONS_PER_DEVICE),
-        )
-
-    def _sending_session(self, device: Device) -> tuple[str, bytes] | None:
-        sql = "SELECT id, secret FROM olm_sessions WHERE curve25519 = ? AND ed25519 = ? ORDER BY turn DESC LIMIT 1"
-        return next(iter(self._store.run(sql, device.curve25519, device.ed25519)), None)

@@ -1,88 +1,199 @@
-"""To-device messages, saved with the state that produced them and sent in order until the server takes them."""
+"""The to-device queue: requests that are saved with the state that produced them, until the server takes them.
+
+Each device gets its messages in order. A request that keeps failing is split until only its cause is left in it,
+and then holds up only the later messages for the same devices.
+"""
 
 import secrets
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
+from msgspec import Raw, Struct
 
 from ..base import limits
+from ..base.attempt import Attempt
 from ..base.flows import Flow, RequestFailed, call, client_path
-from ..context import Part, logger
-from ..group.outbound import Outbound
-from ..identities.devices import Device
+from ..base.jobs import Job, raise_faults
+from ..base.log import logger
+from ..base.reasons import NoKey
+from ..context import Part
+from ..store.devices import Address, Device
+from ..store.queue import QueuedRequest
 
 
-@dataclass
-class Outbox(Part):
-    _outbound: Outbound
+class _Body(Struct):
+    messages: dict[str, dict[str, Raw]]
+
+
+class ToDeviceQueue(Part):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Whom each request is for, by its path.
+        self._addresses: dict[str, frozenset[Address]] = {}
 
     def add(
-        self, event_type: str, messages: Iterable[tuple[Device, dict[str, Any]]], *, key_of: int | None = None
+        self,
+        event_type: str,
+        messages: Iterable[tuple[Device, dict[str, Any]]],
+        session: int | None = None,
+        *,
+        holds_keys: bool = False,
     ) -> None:
-        """`key_of` is the Megolm session of ours whose key the messages share."""
-        requests: list[dict[tuple[str, str], dict[str, Any]]] = []
+        """`session` is the Megolm session of ours that the messages are about."""
+        requests: list[dict[Address, dict[str, Any]]] = []
         for device, content in messages:
-            address = (device.user_id, device.device_id)
             # A request holds one message for each device.
-            if not requests or address in requests[-1] or len(requests[-1]) == limits.BATCH:
+            if not requests or device.address in requests[-1] or len(requests[-1]) == limits.BATCH:
                 requests.append({})
-            requests[-1][address] = content
+            requests[-1][device.address] = content
         for request in requests:
-            nested: dict[str, dict[str, Any]] = {}
-            for (user_id, device_id), content in request.items():
-                nested.setdefault(user_id, {})[device_id] = content
-            path = client_path("sendToDevice", event_type, secrets.token_urlsafe(12))
-            body = msgspec.json.encode({"messages": nested})
-            self._store.run(
-                "INSERT INTO outbox (path, body, tries_left, session) VALUES (?, ?, ?, ?)",
-                *(path, body, limits.OUTBOX_REFUSALS if key_of else 0, key_of),
+            path, body = self._encode(event_type, request)
+            self._store.queue.add(path, body, session, limits.QUEUE_REFUSALS if holds_keys else 0)
+
+    def queued_keys(self) -> Iterator[tuple[int, frozenset[Address]]]:
+        """For each request that shares a key of ours, the session and the recipients."""
+        for request in self._store.queue.requests():
+            if request.session and request.holds_keys:
+                yield request.session, self._addresses_of(request)
+
+    def congested(self) -> set[Address]:
+        """The devices whose mail keeps failing, and has piled up."""
+        if not self._store.queue.has_failures():
+            return set()
+        requests = self._store.queue.requests()
+        failing = set().union(*(self._addresses_of(request) for request in requests if request.failures))
+        counts = Counter(address for request in requests for address in self._addresses_of(request) & failing)
+        return {address for address, count in counts.items() if count >= limits.QUEUED_PER_STUCK_DEVICE}
+
+    def flush(self, attempt: Attempt, session: int | None = None, *, force: bool = False) -> Flow[None]:
+        """Send what is due, or only what this session's messages need. `force` ignores back-offs.
+
+        Each request is tried once in an attempt, and a failure goes there.
+        """
+        started: list[Job] = []
+        while self._store.queue.has_any(session):
+            ready, flying = self._plan(attempt, session, force)
+            flying = [job for job in flying if job.is_worth(limits.PATIENCE)]
+            # Each caller can have one on its way, so that others' silent requests cannot take every place.
+            places = max(set(flying).isdisjoint(started), limits.PARALLEL_TO_DEVICE_REQUESTS - len(flying))
+            for request in ready[:places]:
+                if not attempt.is_outage:
+                    attempt.tried.add(request.path)
+                    started.append((yield from self._jobs.start(self._send(request, attempt), request.path)))
+                    flying.append(started[-1])
+            raise_faults(started)
+            if not flying:
+                return
+            if not any(job.is_done for job in flying):
+                yield from self._jobs.wait_for_step(flying)
+
+    def _plan(self, attempt: Attempt, session: int | None, force: bool) -> tuple[list[QueuedRequest], list[Job]]:
+        """The requests that can go now, and the jobs of those that are on their way."""
+        ready, flying = [], []
+        # The devices with an earlier request, and those of them for whom it has failed or is on its way.
+        taken, stuck = set[Address](), set[Address]()
+        for request in self._needed(session):
+            addresses = self._addresses_of(request)
+            is_resting = not force and self._throttles.must_wait(request.failures, request.failed_at)
+            if job := self._jobs.get(request.path):
+                flying.append(job)
+                stuck |= addresses
+            elif is_resting or request.path in attempt.tried or addresses <= stuck:
+                stuck |= addresses
+            elif not addresses.isdisjoint(stuck):
+                self._split(request, addresses - stuck)
+                return self._plan(attempt, session, force)
+            elif addresses.isdisjoint(taken):
+                ready.append(request)
+            taken |= addresses
+        return ready, flying
+
+    def _needed(self, session: int | None) -> list[QueuedRequest]:
+        """The session's requests, and the earlier ones for the same devices."""
+        requests = self._store.queue.requests()
+        self._addresses = {request.path: self._addresses_of(request) for request in requests}
+        needed, later = [], set[Address]()
+        for request in reversed(requests):
+            if session in (None, request.session) or not later.isdisjoint(self._addresses[request.path]):
+                needed.append(request)
+                later |= self._addresses[request.path]
+        return needed[::-1]
+
+    def _send(self, request: QueuedRequest, attempt: Attempt) -> Flow[None]:
+        if (body := self._store.queue.body(request)) is None:
+            return
+        tries = 1 if request.failures or attempt.splits_left < limits.SPLITS else limits.REQUEST_TRIES
+        try:
+            yield from call(
+                "PUT", request.path, Raw(body), dict[str, Any], timeout=limits.PEER_REQUEST_TIMEOUT, tries=tries
             )
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._store.run("SELECT 1 FROM outbox LIMIT 1")
-
-    def queued_keys(self) -> Iterator[tuple[int, set[tuple[str, str]]]]:
-        """Each request that shares a key of ours: the session, and the user and device ids that it is for."""
-        for session, body in self._store.run("SELECT session, body FROM outbox WHERE session NOT NULL"):
-            yield session, _addresses(body)
-
-    def flush(self) -> Flow[RequestFailed | None]:
-        """A refused request that holds no room key is dropped. Returns the last such refusal."""
-        dropped = None
-        while rows := self._store.run("SELECT id, path, body, tries_left, session FROM outbox ORDER BY id LIMIT 1"):
-            [(row_id, path, body, tries_left, session)] = rows
-            try:
-                yield from call("PUT", path, msgspec.Raw(body), dict[str, Any])
-            except RequestFailed as error:
-                if not 400 <= error.status < 500 or error.status in (401, 408, 429):
-                    raise
-                if tries_left:
-                    self._count_refusal(row_id, tries_left - 1, session, body)
-                    raise
-                logger.warning("Dropping a request that holds no room key: %s", error)
-                dropped = error
+        except RequestFailed as error:
+            self._note_failure(request, error, attempt)
+        else:
             # If this is lost, the request is repeated under the same transaction id.
             with self._store.transaction(durable=False):
-                self._store.run("DELETE FROM outbox WHERE id = ?", row_id)
-                if session and not self._store.run("SELECT 1 FROM outbox WHERE session = ? LIMIT 1", session):
-                    self._outbound.note_sent(session)
-        return dropped
+                self._store.queue.delete(request)
 
-    def _count_refusal(self, row_id: int, tries_left: int, session: int | None, body: bytes) -> None:
-        """One request that the server never takes must not block all others."""
+    def _note_failure(self, request: QueuedRequest, error: RequestFailed, attempt: Attempt) -> None:
+        addresses = sorted(self._addresses_of(request))
+        if attempt.take_split(error, len(addresses)):
+            self._split(request, addresses[: len(addresses) // 2])
+            return
+        attempt.note_failure(error)
+        if not error.may_be_one_peers:
+            return
+        failed = request._replace(
+            tries_left=request.tries_left - error.is_refusal,
+            failures=request.failures + 1,
+            failed_at=self._context.now(),
+        )
+        if (error.is_refusal and failed.tries_left <= 0) or failed.failures >= limits.QUEUE_FAILURES:
+            self._give_up(request, addresses, error)
+        else:
+            self._store.queue.update(failed)
+
+    def _give_up(self, request: QueuedRequest, addresses: list[Address], error: RequestFailed) -> None:
+        """Its keys are owed again, and their session ends, so that no more messages depend on it."""
         with self._store.transaction():
-            self._store.run("UPDATE outbox SET tries_left = ? WHERE id = ?", tries_left, row_id)
-            if not tries_left:
-                logger.error("Giving up a request with room keys that the server keeps refusing")
-                self._store.run("DELETE FROM outbox WHERE id = ?", row_id)
-                self._outbound.end_all()
-                if session:
-                    self._outbound.owe_again(session, _addresses(body))
+            self._store.queue.delete(request)
+            if not request.holds_keys:
+                logger.warning("Dropping a request that holds no room key: %s", error)
+                return
+            logger.error("Giving up a request with room keys that the server does not take: %s", error)
+            if request.session is None:  # A version 1 store did not record it.
+                self._store.outbound.end_through(self._store.outbound.latest_id())
+            elif session := self._store.outbound.get(request.session):
+                self._store.outbound.end_one(session.id)
+                self._store.shares.owe_again(session.id, addresses)
+                for device in (device for address in addresses for device in self._store.devices.at(*address)):
+                    self._store.epochs.doubt_holder(session.epoch_id, device.digest)
+                    self._store.shares.note_failures({device.id: NoKey.QUEUED}, self._context.now())
 
+    def _split(self, request: QueuedRequest, first: Collection[Address]) -> None:
+        """The parts get new transaction ids. If the whole did arrive, its recipients drop the duplicates."""
+        messages, event_type = self._decode(request), unquote(request.path.split("/")[-2])
+        with self._store.transaction():
+            self._store.queue.delete(request)
+            for part in (first, messages.keys() - first):
+                path, body = self._encode(event_type, {address: messages[address] for address in part})
+                self._store.queue.add_part(request, path, body)
 
-def _addresses(body: bytes) -> set[tuple[str, str]]:
-    messages = msgspec.json.decode(body)["messages"]
-    return {(user_id, device_id) for user_id, devices in messages.items() for device_id in devices}
+    def _addresses_of(self, request: QueuedRequest) -> frozenset[Address]:
+        if request.path not in self._addresses:
+            self._addresses[request.path] = frozenset(self._decode(request))
+        return self._addresses[request.path]
+
+    def _encode(self, event_type: str, messages: Mapping[Address, object]) -> tuple[str, bytes]:
+        nested: dict[str, dict[str, object]] = {}
+        for (user_id, device_id), content in messages.items():
+            nested.setdefault(user_id, {})[device_id] = content
+        path = client_path("sendToDevice", event_type, secrets.token_urlsafe(12))
+        self._addresses[path] = frozenset(messages)
+        return path, msgspec.json.encode({"messages": nested})
+
+    def _decode(self, request: QueuedRequest) -> dict[Address, Raw]:
+        users = msgspec.json.decode(self._store.queue.body(request) or b'{"messages":{}}', type=_Body).messages
+        return {(user, device): content for user, devices in users.items() for device, content in devices.items()}

@@ -1,5 +1,6 @@
 """Our keys on the stock route: device keys, Olm's keys, the rotating key, and a PQ pool where needed."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -7,8 +8,8 @@ from unpaddedbase64 import encode_base64
 
 from ..base import limits, wire
 from ..base.flows import Flow, call, client_path
-from ..context import Context
-from ..homeserver.claims import claim_stock
+from ..context import Part
+from ..homeserver.claims import Claims
 from ..homeserver.module_api import ModuleApi
 from ..identities.signatures import sign
 from .ours import Prekeys
@@ -18,12 +19,14 @@ class _Counts(Struct):
     one_time_key_counts: dict[str, wire.Time]
 
 
-class StockPublisher:
-    def __init__(self, context: Context, prekeys: Prekeys, module: ModuleApi) -> None:
-        self._context = context
-        self._store = context.store
-        self._prekeys = prekeys
-        self._module = module
+@dataclass
+class StockPublisher(Part):
+    _prekeys: Prekeys
+    _module: ModuleApi
+    _claims: Claims
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         # Unknown until the server has told us.
         self.counts: dict[str, int] | None = None
         self._fallback_was_used = False
@@ -33,11 +36,11 @@ class StockPublisher:
 
     @property
     def has_published_identity(self) -> bool:
-        return bool(self._store.get("identity_published"))
+        return self._state.identity_published
 
     @property
     def has_rotating_key(self) -> bool:
-        return bool(self._store.get("stock_rotating_id") == self._prekeys.rotating.id)
+        return self._state.stock_rotating_id == self._state.rotating_id
 
     def note_sync(self, counts: dict[str, int] | None, unused_fallbacks: list[str] | None) -> None:
         """A count that is left out of the map is zero."""
@@ -50,55 +53,54 @@ class StockPublisher:
         if (
             has_no_keys
             and self.has_published_identity
-            and self._context.allow("publish identity", limits.KEY_REPLACEMENTS)
+            and self._throttles.allow("publish identity", limits.KEY_REPLACEMENTS)
         ):
             self._is_identity_in_doubt = True
 
     def note_last_resort(self) -> None:
-        self._store.set(stock_pool=min(self._pool() + limits.POOL_GROWTH, limits.POOL_MAX))
+        self._state.stock_pool = min(self._pool() + limits.POOL_GROWTH, limits.POOL_MAX)
 
     @property
     def is_due(self) -> bool:
         return (
-            not (self.has_published_identity and self.has_rotating_key and self._store.get("olm_fallback_published"))
+            not (self.has_published_identity and self.has_rotating_key and self._state.olm_fallback_published)
             or self._is_identity_in_doubt
             or self._is_fallback_due()
             or self._must_withdraw_pq()
-            or bool(self._store.get("withdraw_olm"))
+            or self._state.withdraw_olm
             or any(self._shortfalls())
         )
 
     def publish(self) -> Flow[None]:
         # The first upload also gives fresh counts; a sync's may predate our last upload.
         yield from self._upload_lasting_keys()
-        if self._store.get("withdraw_olm"):
+        if self._state.withdraw_olm:
             yield from self._withdraw(wire.OLM_KEY_ALGORITHM)
-            self._store.set(withdraw_olm=False)
+            self._state.withdraw_olm = False
         if self._must_withdraw_pq():
-            generation = self._prekeys.rotating.id
+            generation = self._state.rotating_id
             yield from self._withdraw(wire.ONE_TIME_ALGORITHM)
             with self._store.transaction():
-                if not self._store.get("withdraw_stock"):
-                    self._store.set(stock_pool=self._pool() // 2)
-                self._prekeys.retire_stock()
-                self._store.set(withdraw_stock=generation != self._prekeys.rotating.id)
+                if not self._state.withdraw_stock:
+                    self._state.stock_pool = self._pool() // 2
+                self._store.prekeys.retire_stock(self._context.now())
+                self._state.withdraw_stock = generation != self._state.rotating_id
         olm_count, pq_count = self._shortfalls()
-        if (olm_count or pq_count) and self._context.allow("stock refill", limits.REFILLS):
+        if (olm_count or pq_count) and self._throttles.allow("stock refill", limits.REFILLS):
             yield from self._upload(
                 {"one_time_keys": self._create_one_time_keys(olm_count, pq_count)}, may_repeat=False
             )
 
     def _upload_lasting_keys(self) -> Flow[None]:
-        context, rotating = self._context, self._prekeys.rotating
+        state, rotating = self._state, self._prekeys.rotating
         if self._is_fallback_due():
-            account, key = context.keyring.create_olm_fallback_key(self._store.get("account"))
-            self._store.set(
-                account=account, olm_fallback=key, olm_fallback_date=context.now(), olm_fallback_published=False
-            )
+            with self._store.transaction():
+                state.account, state.olm_fallback = self._context.keyring.create_olm_fallback_key(state.account)
+                state.olm_fallback_date, state.olm_fallback_published = self._context.now(), False
         fallback_keys: dict[str, Any] = {}
         again = self._is_identity_in_doubt
-        if again or not self._store.get("olm_fallback_published"):
-            fallback_keys |= self._olm_keys([{"key": self._store.get("olm_fallback"), "fallback": True}])
+        if again or not self._state.olm_fallback_published:
+            fallback_keys |= self._olm_keys([{"key": self._state.olm_fallback, "fallback": True}])
         if again or not self.has_rotating_key:
             fallback_keys[f"{wire.ROTATING_ALGORITHM}:{rotating.id.hex()}"] = encode_base64(rotating.encoded)
         body = {"fallback_keys": fallback_keys} if fallback_keys else {}
@@ -107,7 +109,9 @@ class StockPublisher:
         yield from self._upload(body, may_repeat=True)
         self._is_identity_in_doubt &= not again
         self.is_first_use |= not (self.has_published_identity or any((self.counts or {}).values()))
-        self._store.set(identity_published=True, olm_fallback_published=True, stock_rotating_id=rotating.id)
+        with self._store.transaction():
+            state.identity_published = state.olm_fallback_published = True
+            state.stock_rotating_id = rotating.id
 
     def _upload(self, body: dict[str, Any], *, may_repeat: bool) -> Flow[None]:
         answer = yield from call("POST", client_path("keys", "upload"), body, _Counts, may_repeat=may_repeat)
@@ -115,10 +119,9 @@ class StockPublisher:
 
     def _withdraw(self, algorithm: str) -> Flow[None]:
         """The stock API cannot delete keys, so we claim our own."""
-        me = self._context.me
         # Synapse holds at most 500 keys of an algorithm.
         for _ in range(min(self._count(algorithm), 500)):
-            yield from claim_stock([(me.user_id, me.device_id)], algorithm)
+            yield from self._claims.own(algorithm)
         self.counts = {**(self.counts or {}), algorithm: 0}
 
     def device_keys(self) -> dict[str, Any]:
@@ -134,8 +137,8 @@ class StockPublisher:
 
     def _create_one_time_keys(self, olm_count: int, pq_count: int) -> dict[str, Any]:
         with self._store.transaction():
-            account, olm_keys = self._context.keyring.create_olm_keys(self._store.get("account"), olm_count)
-            self._store.set(account=account)
+            account, olm_keys = self._context.keyring.create_olm_keys(self._state.account, olm_count)
+            self._state.account = account
             pq_keys = self._prekeys.create_one_time(pq_count, serial=None)
         encoded = {f"{wire.ONE_TIME_ALGORITHM}:{key.id.hex()}": encode_base64(key.encoded) for key in pq_keys}
         return encoded | self._olm_keys([{"key": key} for key in olm_keys])
@@ -149,7 +152,7 @@ class StockPublisher:
 
     def _pool(self) -> int:
         """With the module, only senders on other servers need this pool, so it starts empty."""
-        return max(int(self._store.get("stock_pool", 0)), 0 if self._module.is_present else limits.POOL_MIN)
+        return max(self._state.stock_pool, 0 if self._module.is_present else limits.POOL_MIN)
 
     def _shortfalls(self) -> tuple[int, int]:
         """How many Olm and PQ keys to add. A pool is refilled when it is half empty."""
@@ -161,11 +164,11 @@ class StockPublisher:
         return shortfall(wire.OLM_KEY_ALGORITHM, limits.OLM_POOL), shortfall(wire.ONE_TIME_ALGORITHM, self._pool())
 
     def _is_fallback_due(self) -> bool:
-        date = self._store.get("olm_fallback_date")
+        date = self._state.olm_fallback_date
         return date is None or (self._fallback_was_used and self._context.elapsed(date) >= limits.OLM_FALLBACK_PERIOD)
 
     def _must_withdraw_pq(self) -> bool:
-        return bool(self._store.get("withdraw_stock")) or any(
+        return self._state.withdraw_stock or any(
             self._context.elapsed(created) >= limits.ONE_TIME_KEY_REPLACE_AGE
-            for created, _ in self._prekeys.offered(via_module=False)
+            for created, _ in self._store.prekeys.offered(via_module=False)
         )

@@ -1,71 +1,114 @@
 """Keeps our keys published on both routes."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..base import wire
 from ..base.flows import Flow, RequestFailed
 from ..base.wire import KeyKind
-from ..context import Context
+from ..context import Part
 from ..homeserver.module_api import ModuleApi
-from .ours import OwnPrekey, Prekeys
+from ..store.prekeys import OwnPrekey
+from .ours import Prekeys
 from .publish_attestation import AttestationPublisher
 from .publish_module import ModulePublisher
 from .publish_stock import StockPublisher
+from .self_check import SelfCheck
+
+_PUBLISH = "publish"
 
 
-class Publisher:
-    def __init__(self, context: Context, prekeys: Prekeys, module: ModuleApi) -> None:
-        self._context = context
-        self._prekeys = prekeys
-        self._module = module
-        self.stock = StockPublisher(context, prekeys, module)
-        self._in_module = ModulePublisher(context, prekeys, module)
-        self._attestation = AttestationPublisher(context)
+class HeldKeys(NamedTuple):
+    """Our post-quantum prekeys on the server."""
+
+    one_time_keys: int
+    has_rotating_key: bool
+
+
+@dataclass
+class Publisher(Part):
+    _prekeys: Prekeys
+    _module: ModuleApi
+    _stock: StockPublisher
+    _in_module: ModulePublisher
+    _attestation: AttestationPublisher
+    _self_check: SelfCheck
 
     @property
     def is_due(self) -> bool:
-        return not self._context.is_backing_off("publish") and (
+        return not self._throttles.is_backing_off(_PUBLISH) and (
             self._module.is_check_due
             or self._prekeys.is_rotation_due
-            or self.stock.is_due
+            or self._stock.is_due
             or self._in_module.is_due
             or self._attestation.is_due
+            or self._self_check.is_due
         )
 
     def note_handshake(self, user_id: str, prekey: OwnPrekey) -> None:
         """Handshakes are how we learn the demand for one-time keys."""
         if prekey.kind == KeyKind.ROTATING:
-            (self._in_module if self._module.serves(user_id) else self.stock).note_last_resort()
+            (self._in_module if self._module.serves(user_id) else self._stock).note_last_resort()
             self._in_module.recount()
         elif prekey.serial is not None:
             self._in_module.note_key_used()
 
     def publish(self) -> Flow[None]:
+        """Whatever the back-off says."""
+        return self._jobs.in_turn(_PUBLISH, self._publish())
+
+    def publish_identity(self) -> Flow[None]:
+        """Fails only if the server lacks our device keys. Other keys can wait."""
+        if not self._state.identity_published:
+            try:
+                yield from self.publish()
+            except RequestFailed:
+                if not self._state.identity_published:
+                    raise
+
+    def replace_keys(self) -> Flow[None]:
+        """Replace every prekey that a thief may hold, those of our unanswered requests too."""
+        with self._store.transaction():
+            self._store.outgoing_requests.ask_afresh()
+            self._store.prekeys.delete_unawaited()
+            self._prekeys.replace_all()
+        yield from self._module.discover()
+        yield from self.publish()
+
+    def held_keys(self) -> Flow[HeldKeys]:
+        yield from self.publish()
+        if not self._module.is_present:
+            return HeldKeys((self._stock.counts or {}).get(wire.ONE_TIME_ALGORITHM, 0), self._stock.has_rotating_key)
+        held = yield from self._module.count()
+        return HeldKeys(held.one_time_keys, held.rotating_key_id == self._state.rotating_id)
+
+    def _publish(self) -> Flow[None]:
         """Work that is left over afterwards, for whatever reason, backs off like a failure."""
-        self._context.record_attempt("publish", failed=True)
+        self._throttles.record_attempt(_PUBLISH, failed=True)
         if self._module.is_check_due:
             yield from self._module.discover()
             self._in_module.recount()
         self._prekeys.rotate_if_due()
-        # The module may find that all keys must be replaced, which takes a second round.
+        # The module or the check may find that all keys must be replaced, which takes a second round.
         try:
             for _ in range(2):
-                if self.stock.is_due:
-                    yield from self.stock.publish()
+                if self._state.identity_published and self._self_check.is_due:
+                    self._in_module.recount()
+                    yield from self._self_check.run()
+                if self._stock.is_due:
+                    yield from self._stock.publish()
                 if self._in_module.is_due:
                     yield from self._in_module.publish()
         except RequestFailed:
             # A failing module must not keep the keys of the stock route from being attested.
             yield from self._attest()
             raise
-        if self.stock.has_rotating_key and (self._in_module.has_rotating_key or not self._module.is_present):
-            self._prekeys.retire_old_rotating()
+        if self._stock.has_rotating_key and (self._in_module.has_rotating_key or not self._module.is_present):
+            self._store.prekeys.retire_rotating(self._context.now(), but=self._state.rotating_id)
         yield from self._attest()
-        if not (self.stock.is_due or self._in_module.is_due):
-            self._context.record_attempt("publish", failed=False)
-
-    def replace_keys(self) -> Flow[None]:
-        self._prekeys.replace_all()
-        yield from self._module.discover()
-        yield from self.publish()
+        if not (self._stock.is_due or self._in_module.is_due):
+            self._throttles.record_attempt(_PUBLISH, failed=False)
 
     def _attest(self) -> Flow[None]:
-        if self.stock.has_rotating_key and self._attestation.is_due:
+        if self._stock.has_rotating_key and self._attestation.is_due:
             yield from self._attestation.publish()

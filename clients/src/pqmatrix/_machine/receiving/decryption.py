@@ -1,147 +1,150 @@
 """Decrypts room events, checks them, and gives each its label."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from unpaddedbase64 import decode_base64
-
-from ..._core import OpenKey, UnknownIndexError, WrongRatchetError, check_signer, megolm_index, verify_event
+from ..._core import (
+    DamagedSecretError,
+    UnknownIndexError,
+    WrongRatchetError,
+    check_signer,
+    megolm_index,
+    verify_event,
+)
 from ..._types import Protection, Unreadable, strength
-from ..base import wire
-from ..base.encrypted_event import EncryptedEvent, Plaintext, decode_plaintext
+from ..base import limits, wire
+from ..base.encrypted_event import Decrypted, EncryptedEvent, Plaintext, decode_plaintext
+from ..base.flows import batches
+from ..base.log import logger
+from ..base.wire import NO_USER
 from ..context import Part
-from ..group.inbound import RoomKey, RoomKeys
-from ..group.labels import Scope
+from ..group.inbound import InboundSessions
+from ..group.label_decisions import LabelDecisions
 from ..group.replays import FirstRead, Replays
-from ..identities.devices import Devices
-from ..identities.signers import OURSELVES
-from ..rooms.state import Room, Rooms
+from ..rooms.state import Rooms
+from ..store.devices import Listing
+from ..store.inbound import InboundSession, Own, Scope
+from ..store.rooms import Room
 from .missing_keys import MissingKeys
 
 # No key can mend these.
 _FINAL = (Unreadable.CORRUPT, Unreadable.REPLAYED, Unreadable.WRONG_ROOM)
 
 
-class Decrypted(NamedTuple):
-    type: str
-    content: dict[str, Any]
-    protection: Protection
-    verified: bool
-    sender_key: str
-    in_authenticated_room: bool
-
-
 class _Claim(NamedTuple):
     """A key that may be that of a sender's session."""
 
-    key: RoomKey
-    opened: OpenKey
+    key: InboundSession
     verified: bool
 
 
-class _Session(NamedTuple):
+@dataclass
+class _Session:
     """What the events of one sender's session have in common."""
 
     room: Room
     # The most trusted first.
     claims: list[_Claim]
-    # Those that have opened an event in this batch.
-    used: set[int]
+    # Its events, by their place in the batch.
+    events: dict[int, EncryptedEvent] = field(default_factory=dict)
+    # The claims that have opened one of them.
+    used: set[int] = field(default_factory=set)
 
 
 @dataclass
-class Timeline(Part):
-    _devices: Devices
+class Decryption(Part):
     _rooms: Rooms
-    _room_keys: RoomKeys
+    _inbound: InboundSessions
+    _labels: LabelDecisions
     _replays: Replays
     _missing: MissingKeys
-    _sessions: dict[tuple[str, str, str], _Session] | None = None
 
-    @contextmanager
-    def batch(self) -> Iterator[None]:
-        """Events inside share one commit and their look-ups, so nothing else may change keys or trust meanwhile."""
-        self._sessions = {}
-        try:
-            with self._store.transaction(durable=False):
-                yield
-        finally:
-            self._sessions = None
+    def decrypt(self, events: Sequence[tuple[str, dict[str, Any]]], *, live: bool) -> list[Decrypted | Unreadable]:
+        """Each event comes with its room. A missing key is asked for, and a `live` event then waits for it."""
+        results: list[Decrypted | Unreadable] = [Unreadable.CORRUPT] * len(events)
+        with self._store.transaction(durable=False):
+            sessions = self._sort(events, live=live)
+            plaintexts = self._open_with_first_claims(sessions)
+            # In their order, since the first event with a ciphertext is the one that is no replay.
+            for place, session in sorted({place: s for s in sessions for place in s.events}.items()):
+                event = session.events[place]
+                results[place] = result = self._try_claims(session, event, plaintexts.get(place), live=live)
+                if isinstance(result, Unreadable):
+                    results[place] = self._note_failure(session.room, event, events[place][1], result, live=live)
+        return results
 
-    def decrypt(self, room_id: str, source: dict[str, Any], *, wait: bool = False) -> Decrypted | Unreadable:
-        """A missing key is asked for.
+    def _sort(self, events: Sequence[tuple[str, dict[str, Any]]], *, live: bool) -> list[_Session]:
+        sessions: dict[tuple[str, str, str], _Session] = {}
+        for place, (room_id, source) in enumerate(events):
+            try:
+                event = wire.parse(source, EncryptedEvent)
+            except wire.MALFORMED:
+                continue
+            name = (room_id, event.content.session_id, event.sender)
+            if name not in sessions:
+                sessions[name] = self._find_session(*name, live=live)
+            sessions[name].events[place] = event
+        if senders := {sender for (_, _, sender), session in sessions.items() if session.room.encrypted}:
+            self._store.users.note_seen(senders)
+        return list(sessions.values())
 
-        `wait` is for an event from a sync, not from history. It comes back from `late_events` once its key is here.
-        """
-        if self._sessions is None:
-            with self.batch():
-                return self.decrypt(room_id, source, wait=wait)
-        try:
-            event = wire.parse(source, EncryptedEvent)
-        except wire.MALFORMED:
-            return Unreadable.CORRUPT
-        name = (room_id, event.content.session_id, event.sender)
-        if name not in self._sessions:
-            self._sessions[name] = self._open_session(*name)
-        session = self._sessions[name]
-        result = self._try_claims(session, event, is_live=wait)
-        if isinstance(result, Unreadable):
-            if result in _FINAL or not (event.content.signature or self._admit_unsigned(session.room, event, wait)):
-                if wait:
-                    self.forget(room_id, event.event_id)
-                return result if result in _FINAL else Unreadable.UNSIGNED
-            self._missing.want(room_id, event)
-            if wait:
-                self._missing.wait(room_id, event, source)
-        return result
+    def _find_session(self, room_id: str, session_id: str, sender: str, *, live: bool) -> _Session:
+        keys = [key for key in self._store.inbound.claims(room_id, session_id) if key.origin.may_be_of(sender)]
+        # A live event can come again, so it waits for its label's decision and does not force it.
+        if live and any(map(self._labels.is_pending, keys)):
+            keys = []
+        claims = [claim for key in keys if (claim := self._as_claim(key, sender))]
+        claims.sort(key=lambda c: (not c.verified, c.key.origin.user_id == NO_USER, c.key.signer is None))
+        return _Session(self._rooms.get(room_id), claims)
 
-    def request_key(self, room_id: str, source: dict[str, Any]) -> None:
-        self._missing.want_now(room_id, wire.parse(source, EncryptedEvent))
-
-    def late_events(self, but: Iterable[str] = (), limit: int = -1) -> list[tuple[str, dict[str, Any]]]:
-        """Each stays on this list until `forget` is called for it, or it fails to decrypt again."""
-        return self._missing.ready(but, limit)
-
-    def forget(self, room_id: str, event_id: str) -> None:
-        self._missing.forget(room_id, event_id)
-
-    def _open_session(self, room_id: str, session_id: str, sender: str) -> _Session:
-        keys = [key for key in self._room_keys.claims(room_id, session_id) if key.sender in (sender, "")]
-        claims = [claim for key in keys if (claim := self._open_claim(key, sender))]
-        claims.sort(key=lambda claim: (not claim.verified, not claim.key.sender, claim.key.signer is None))
-        return _Session(self._rooms.get(room_id), claims, set())
-
-    def _open_claim(self, key: RoomKey, sender: str) -> _Claim | None:
-        owners = self._devices.where("ed25519 = ? AND curve25519 = ?", key.ed25519, key.curve25519)
-        me = self._context.me
-        is_ours = (key.ed25519, key.curve25519) == (me.ed25519, me.curve25519)
+    def _as_claim(self, key: InboundSession, sender: str) -> _Claim | None:
+        origin, me = key.origin, self._context.origin
+        owners = [d for d in self._store.devices.with_ed25519(origin.ed25519) if d.curve25519 == origin.curve25519]
+        is_ours = (origin.ed25519, origin.curve25519) == (me.ed25519, me.curve25519)
         owner_ids = {me.user_id} if is_ours else {device.user_id for device in owners}
         # An imported key names no user, so its device has to.
-        if not key.sender and owner_ids and sender not in owner_ids:
+        if origin.user_id == NO_USER and owner_ids and sender not in owner_ids:
             return None
         if signed := key.signer is not None:
-            is_ours, owners = key.signer == OURSELVES, [device for device in owners if device.id == key.signer]
+            is_ours, owners = key.signer is Own.DEVICE, [device for device in owners if device.id == key.signer]
         latest = max((d for d in owners if d.user_id == sender), key=lambda device: device.id, default=None)
         is_trusted = sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
-        opened = self._context.keyring.open_key(key.secret)
-        return _Claim(self._room_keys.decided(key), opened, bool(is_trusted) and not key.second_hand)
+        return _Claim(self._labels.decided(key), bool(is_trusted) and not key.second_hand)
 
-    def _try_claims(self, session: _Session, event: EncryptedEvent, *, is_live: bool) -> Decrypted | Unreadable:
+    def _open_with_first_claims(self, sessions: list[_Session]) -> dict[int, bytes | None]:
+        """Nearly every event opens with its session's first claim, and the core tries those on all cores."""
+        runs = [(s, places) for s in sessions if s.claims for places in batches([*s.events], limits.EVENTS_PER_RUN)]
+        opened = self._context.keyring.decrypt_runs(
+            [(s.claims[0].key.secret, [s.events[place].content.ciphertext for place in places]) for s, places in runs]
+        )
+        plaintexts: dict[int, bytes | None] = {}
+        for (_, places), texts in zip(runs, opened, strict=True):
+            plaintexts.update(zip(places, texts or (), strict=False))
+        return plaintexts
+
+    def _try_claims(
+        self, session: _Session, event: EncryptedEvent, first_text: bytes | None, *, live: bool
+    ) -> Decrypted | Unreadable:
+        """`first_text` is what the first claim made of the event."""
         failure = None
         for claim in session.claims:
             try:
-                plaintext = decode_plaintext(claim.opened.decrypt(event.content.ciphertext)[0])
+                text = first_text if first_text and claim is session.claims[0] else self._open(claim.key, event)
+                plaintext = decode_plaintext(text)
             except WrongRatchetError:
                 continue
             except UnknownIndexError:
                 if self._is_plausible(claim.key):
                     failure = failure or Unreadable.BEFORE_KEY
                 continue
+            except DamagedSecretError:
+                logger.error("The key of session %s in %s is damaged", claim.key.session_id, self._store.path)
+                continue
             except wire.MALFORMED:
                 return Unreadable.CORRUPT
-            result = self._check(session, claim, event, plaintext, is_live=is_live)
+            result = self._check(session, claim, event, plaintext, live=live)
             # Another claim may name the true signer.
             if result is not Unreadable.UNSIGNED:
                 if claim.key.id not in session.used:
@@ -151,32 +154,47 @@ class Timeline(Part):
             failure = result
         return failure or self._why_no_key(session.room.room_id, event)
 
+    def _open(self, key: InboundSession, event: EncryptedEvent) -> bytes:
+        return self._context.keyring.open_key(key.secret).decrypt(event.content.ciphertext)[0]
+
+    def _note_failure(
+        self, room: Room, event: EncryptedEvent, source: dict[str, Any], reason: Unreadable, *, live: bool
+    ) -> Unreadable:
+        if reason in _FINAL or not (event.content.signature or self._admit_unsigned(room, event, live=live)):
+            if live:
+                self._store.waiting.delete(room.room_id, event.event_id)
+            return reason if reason in _FINAL else Unreadable.UNSIGNED
+        self._missing.ask(room.room_id, event)
+        if live:
+            self._store.waiting.add(room.room_id, event, source, self._context.now())
+            self._context.input_bytes += len(event.content.ciphertext)
+        return reason
+
     def _check(
-        self, session: _Session, claim: _Claim, event: EncryptedEvent, plaintext: Plaintext, *, is_live: bool
+        self, session: _Session, claim: _Claim, event: EncryptedEvent, plaintext: Plaintext, *, live: bool
     ) -> Decrypted | Unreadable:
         key, room = claim.key, session.room
         if plaintext.room_id != key.room_id:
             return Unreadable.WRONG_ROOM
-        is_signed = key.signer is not None
+        is_signed, key_ids = key.signer is not None, [key.id]
         if is_signed and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
         if len(session.claims) > 1:  # Reading by one claim can lower the label of another.
-            key = key._replace(suite=self._room_keys.suite_of(key))
-        others = [other.key.id for other in session.claims if other is not claim]
-        admit = FirstRead.IN_FULL if is_signed else self._admit_unsigned(room, event, is_live)
-        first_read = self._replays.check([key.id, *others], event, admit)
+            key = key._replace(suite=self._store.inbound.suite(key.id))
+            key_ids += [other.key.id for other in session.claims if other is not claim]
+        admit = FirstRead.IN_FULL if is_signed else self._admit_unsigned(room, event, live=live)
+        first_read = self._replays.check(key_ids, event, admit)
         if isinstance(first_read, Unreadable):
             return first_read
-        return Decrypted(
-            plaintext.type,
-            plaintext.content,
-            self._label(room, key, plaintext),
-            claim.verified and first_read is FirstRead.IN_FULL,
-            key.curve25519,
-            is_signed or room.is_authenticated,
-        )
+        is_authenticated = is_signed or room.is_authenticated
+        # The server can set the outer relation, and would turn a signed message into an edit of another.
+        if event.content.relation and not is_authenticated:
+            plaintext.content.setdefault("m.relates_to", event.content.relation)
+        is_verified = claim.verified and first_read is FirstRead.IN_FULL
+        label = self._label(room, key, plaintext)
+        return Decrypted(plaintext.type, plaintext.content, label, is_verified, key.origin.curve25519, is_authenticated)
 
-    def _admit_unsigned(self, room: Room, event: EncryptedEvent, is_live: bool) -> FirstRead | None:
+    def _admit_unsigned(self, room: Room, event: EncryptedEvent, *, live: bool) -> FirstRead | None:
         """An authenticated room keeps its unsigned past, but such an event is never `verified`.
 
         A forger can backdate one. That gains it nothing over a made-up device, which is not verified either.
@@ -185,34 +203,34 @@ class Timeline(Part):
             return FirstRead.IN_FULL
         if event.content.signature or not room.authenticated_since or event.origin_server_ts > room.authenticated_since:
             return None
-        is_new = is_live and not room.unsigned_syncs and not self._missing.is_waiting(room.room_id, event)
+        is_new = live and not room.unsigned_syncs and not self._missing.is_waiting(room.room_id, event)
         return None if is_new else FirstRead.UNSIGNED
 
-    def _label(self, room: Room, key: RoomKey, plaintext: Plaintext) -> Protection:
+    def _label(self, room: Room, key: InboundSession, plaintext: Plaintext) -> Protection:
         declared = plaintext.declaration
         if declared is None:
-            declared = key.suite if key.scope == Scope.ALL_EVENTS else self._room_keys.decide(key).suite
+            declared = key.suite if key.scope == Scope.ALL_EVENTS else self._labels.decide(key).suite
         suite = declared if type(declared) is int else 0
-        if strength(suite) < strength(key.suite):
+        if suite != key.suite and strength(suite) < strength(key.suite):
             suite = suite if strength(suite) >= room.min_strength else 0
-            self._room_keys.lower(key, suite)
+            self._inbound.lower(key, suite)
         return Protection.POST_QUANTUM if key.suite and suite else Protection.CLASSICAL
 
-    def _has_valid_signature(self, key: RoomKey, event: EncryptedEvent) -> bool:
-        content, signer = event.content, self._room_keys.signer_of(key)
+    def _has_valid_signature(self, key: InboundSession, event: EncryptedEvent) -> bool:
+        content, signer = event.content, self._inbound.signer_of(key)
         if signer is None or not isinstance(content.signature, str):
             return False
         try:
             parts = (key.room_id, content.session_id, content.ciphertext)
-            verify_event(signer.descriptor, signer.key, parts, decode_base64(content.signature))
+            verify_event(signer.descriptor, signer.key, parts, wire.from_base64(content.signature))
             return check_signer(signer.descriptor, signer.key).user_id == event.sender
         except wire.MALFORMED:
             return False
 
-    def _is_plausible(self, key: RoomKey) -> bool:
+    def _is_plausible(self, key: InboundSession) -> bool:
         """A key that starts after an event cannot be tried on it, and anyone could have made it up."""
-        listed = {device.ed25519 for device in self._devices.where("user_id = ? AND listing", key.sender)}
-        return key.second_hand or not listed or key.ed25519 in listed or self._room_keys.is_proven(key)
+        listed = {d.ed25519 for d in self._store.devices.of_user(key.origin.user_id) if d.listing != Listing.NEVER}
+        return key.second_hand or not listed or key.origin.ed25519 in listed or self._inbound.is_proven(key)
 
     def _why_no_key(self, room_id: str, event: EncryptedEvent) -> Unreadable:
         try:
@@ -220,13 +238,12 @@ class Timeline(Part):
         except wire.MALFORMED:
             return Unreadable.CORRUPT
         # Only a key that opens the event shows it to be a copy. Anyone can claim its session.
-        for key in self._room_keys.by_session(event.content.session_id):
-            if key.room_id == room_id or key.sender == event.sender:
+        for key in self._store.inbound.by_session(event.content.session_id):
+            if (key.room_id == room_id) != (key.origin.user_id == event.sender):
                 with suppress(*wire.MALFORMED):
-                    text = self._context.keyring.open_key(key.secret).decrypt(event.content.ciphertext)[0]
-                    if decode_plaintext(text).room_id != room_id:
+                    if decode_plaintext(self._open(key, event)).room_id != room_id:
                         return Unreadable.WRONG_ROOM
-                    is_others = key.curve25519 == event.content.sender_key or self._room_keys.is_proven(key)
+                    is_others = key.origin.curve25519 == event.content.sender_key or self._inbound.is_proven(key)
                     if key.room_id == room_id and is_others:
                         return Unreadable.WRONG_SENDER
         return self._missing.reason(room_id, event)

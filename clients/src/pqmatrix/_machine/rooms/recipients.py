@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from ..._types import Blocker, Obstacle, strength
 from ..base import kems
 from ..base.policy import REQUIRED
-from ..identities.devices import Device, Pin, Trust
-from .state import Room
+from ..store.devices import Device, Pin, Trust
+from ..store.rooms import Room
 
 
 class UnverifiedDevice(Exception):
@@ -16,29 +16,29 @@ class UnverifiedDevice(Exception):
 
 
 @dataclass
-class Audience:
+class Recipients:
     post_quantum: list[Device] = field(default_factory=list)
     classical: list[Device] = field(default_factory=list)
     # With the obstacle, or None for a blacklisted device.
     excluded: list[tuple[Device, Obstacle | None]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, room: Room, devices: list[Device]) -> "Audience":
-        audience = cls()
+    def of(cls, room: Room, devices: list[Device]) -> "Recipients":
+        recipients = cls()
         for device in devices:
-            obstacle = _obstacle(room, device)
+            obstacle = obstacle_for(room, device)
             if device.trust == Trust.BLACKLISTED:
-                audience.excluded.append((device, None))
+                recipients.excluded.append((device, None))
             elif obstacle is None:
-                audience.post_quantum.append(device)
+                recipients.post_quantum.append(device)
             elif obstacle is Obstacle.CLASSICAL and room.mode < REQUIRED:
-                audience.classical.append(device)
+                recipients.classical.append(device)
             else:
-                audience.excluded.append((device, obstacle))
-        return audience
+                recipients.excluded.append((device, obstacle))
+        return recipients
 
     @property
-    def readers(self) -> list[Device]:
+    def devices(self) -> list[Device]:
         return self.post_quantum + self.classical
 
     @property
@@ -53,7 +53,7 @@ class Audience:
         return [Blocker(device.user_id, device.device_id, obstacle) for device, obstacle in found if obstacle]
 
 
-def _obstacle(room: Room, device: Device) -> Obstacle | None:
+def obstacle_for(room: Room, device: Device) -> Obstacle | None:
     if device.downgraded:
         return Obstacle.DOWNGRADED
     if device.trust == Trust.CHANGED:
@@ -62,7 +62,7 @@ def _obstacle(room: Room, device: Device) -> Obstacle | None:
         return Obstacle.CLASSICAL
     if not device.is_post_quantum:
         return Obstacle.UNSUPPORTED
-    if room.is_authenticated and device.pin == Pin.USURPER:
+    if room.is_authenticated and device.pin == Pin.VIOLATION:
         return Obstacle.REPLACED
     if not kems.is_available(device.suite):
         return Obstacle.UNAVAILABLE_KEM

@@ -3,7 +3,6 @@
 If this store is an old copy, such a session has since been used, and perhaps given to others.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from ..._core import megolm_index
@@ -11,20 +10,16 @@ from ..base import wire
 from ..base.encrypted_event import EncryptedEvent
 from ..base.sync_body import dig, list_at
 from ..context import Part
-from ..group.outbound import Outbound
 
 
-@dataclass
 class RestoreCheck(Part):
-    _outbound: Outbound
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._last_inherited: int = self._store.value("SELECT coalesce(max(id), 0) FROM outbound")
+        self._last_inherited = self._store.outbound.latest_id()
 
     def check(self, room_id: str, room: Any) -> None:
         """`room` is its part of a sync that hides no event but those in a gap."""
-        if not (self._last_inherited and self._outbound.live(room_id)):
+        if not (self._last_inherited and self._store.outbound.live(room_id)):
             return
         curve25519 = self._context.me.curve25519
         ours = [e for e in list_at(room, "timeline", "events") if dig(e, "content", "sender_key") == curve25519]
@@ -34,7 +29,7 @@ class RestoreCheck(Part):
     def give_up(self, room_id: str | None) -> None:
         """We cannot see what was sent in this room, or in any."""
         if self._last_inherited:
-            self._outbound.end_through(self._last_inherited, room_id)
+            self._store.outbound.end_through(self._last_inherited, room_id)
 
     def finish(self) -> None:
         """A fresh sync has come, so everything that was sent before this process has been checked."""
@@ -43,7 +38,7 @@ class RestoreCheck(Part):
     def _is_known(self, source: Any) -> bool:
         try:
             content = wire.parse(source, EncryptedEvent).content
-            known = self._outbound.where("session_id = ?", content.session_id)
-            return bool(known) and megolm_index(content.ciphertext) < known[0].next_index
+            known = self._store.outbound.find(content.session_id)
+            return known is not None and megolm_index(content.ciphertext) < known.next_index
         except wire.MALFORMED:
             return False

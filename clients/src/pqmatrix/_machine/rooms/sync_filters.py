@@ -6,10 +6,13 @@ from enum import Enum, auto
 from typing import Any
 from urllib.parse import urlencode
 
+import msgspec
+
 from ..base import wire
 from ..base.flows import Flow, RequestFailed, call, client_path
-from ..context import Part, logger
-from .state import ENCRYPTION, STATE_TYPES
+from ..base.log import logger
+from ..base.room_state import ENCRYPTION, STATE_TYPES
+from ..context import Part
 
 _LAZY = "lazy_load_members"
 # The keys that hide no state event, or only members. Any other key may hide anything.
@@ -41,7 +44,7 @@ class SyncFilters(Part):
                 self._unknown_id = parameter
             return self._by_id.get(parameter, Hidden.ANYTHING)
         try:
-            return _classify(json.loads(parameter))
+            return _classify(msgspec.json.decode(parameter))
         except wire.MALFORMED:
             return Hidden.ANYTHING
 

@@ -38,17 +38,17 @@ class SyncHistory(Part):
     def record(self, since: str | None, token: str | None, *, has_news: bool) -> Link:
         unused, self._unused = self._unused, None
         self._requests.clear()
-        head = self._store.get("received_token")
-        continues = bool(since) and since in (head, self._store.get("sync_token"))
+        head = self._state.received_token
+        continues = bool(since) and since in (head, self._state.sync_token)
         if token is None:
             return Link(continues, False)
-        self._store.set(received_token=token)
+        self._state.received_token = token
         if token == since and not has_news:  # Caching this would make every client spin.
             self._unused, self._started = unused, None
             return Link(continues, continues)
-        if earlier := self._store.run("SELECT since FROM sync_tokens WHERE token = ?", token):
-            return Link(continues and (token == head or earlier[0][0] == since), False)
-        self._store.run("INSERT INTO sync_tokens (token, since) VALUES (?, ?)", token, since)
+        if earlier := self._store.sync_tokens.find(token):
+            return Link(continues and (token == head or earlier.since == since), False)
+        self._store.sync_tokens.add(token, since)
         self._unused = token
         return Link(continues, continues and since == unused and not self._may_follow_another_process())
 
@@ -64,7 +64,8 @@ class SyncHistory(Part):
         A sync from a token makes the server delete the to-device events before it. So the token of an answer
         that the application has not finished with will not do.
         """
-        token: str | None = self._store.get("received_token")
-        if token != self._store.get("sync_token"):
-            token = self._store.value("SELECT since FROM sync_tokens WHERE token = ?", token)
-        return token
+        token = self._state.received_token
+        if token == self._state.sync_token:
+            return token
+        seen = self._store.sync_tokens.find(token)
+        return seen.since if seen else None

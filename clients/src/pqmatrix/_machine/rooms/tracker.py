@@ -5,6 +5,7 @@ a send first asks for what has changed since the last token that we can rely on.
 only if there is no such token.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -13,14 +14,17 @@ from msgspec import Struct
 
 from ..._types import MODES, SUITES, strength
 from ..base import limits, wire
+from ..base.exchanges import RoomNews
 from ..base.flows import Flow, RequestFailed, call, client_path
 from ..base.policy import REQUIRED, PolicyError, write_policy
+from ..base.room_state import ENCRYPTION, MEMBER, StateEvent, is_whole_state, state_events
 from ..base.sync_body import dig, events_of, list_at, rooms_in, users_with_device_news
 from ..context import Part
-from ..group.outbound import Outbound
 from ..identities.device_lists import DeviceLists
+from ..store.rooms import Room
+from ..strangers import Strangers
 from .restore_check import RestoreCheck
-from .state import ENCRYPTION, Room, Rooms, StateEvent, is_whole_state, state_events
+from .state import Rooms
 from .sync_filters import Hidden, has_state_changed, sync_policies, sync_state_of
 from .sync_history import Link, SyncHistory
 
@@ -36,7 +40,7 @@ class _Sent(Struct):
 class RoomTracker(Part):
     _rooms: Rooms
     _device_lists: DeviceLists
-    _outbound: Outbound
+    _strangers: Strangers
     _history: SyncHistory
     _restore_check: RestoreCheck
 
@@ -56,6 +60,8 @@ class RoomTracker(Part):
         self._in_doubt: set[str] = set()
         # Rooms that we are surely in. To someone who has left, the server shows a room as it was then.
         self._joined: set[str] = set()
+        # For each room whose state is being fetched, what has taken recipients away since the request left.
+        self._removals: dict[str, list[StateEvent]] = {}
 
     def is_current(self, room: Room, as_of: int) -> bool:
         """Whether we hold what was true when the sync at the moment `as_of` came, or later."""
@@ -70,16 +76,18 @@ class RoomTracker(Part):
             self._joined.clear()
         if not link.continues:
             self._last_break = self.last_sync
-            self._device_lists.mark_all_stale()
-            self._rooms.unload_all()
+            self._store.users.mark_all_stale()
+            self._store.rooms.unload_all()
         if hidden is Hidden.ANYTHING:
             self._last_hiding_sync = self.last_sync
-            self._rooms.mark_all_behind(since)
+            self._store.rooms.mark_all_behind(since)
             self._restore_check.give_up(None)
-            known_until = self._store.get("policies_behind_since", since) if link.continues else _FROM_SCRATCH
-            self._store.set(policies_behind_since=known_until)
+            if not link.continues:
+                self._state.policies_behind_since = _FROM_SCRATCH
+            elif self._state.policies_behind_since is None:
+                self._state.policies_behind_since = since
         for room_id, room in rooms_in(body, "invite"):
-            self._rooms.note_arrival(room_id, state_events(list_at(room, "invite_state", "events")))
+            self._apply_invite(room_id, state_events(list_at(room, "invite_state", "events")))
         for room_id, room in rooms_in(body, "leave"):
             self._apply_room(room_id, room, since, hidden)
             self._leave(room_id)
@@ -95,18 +103,25 @@ class RoomTracker(Part):
         if link.is_fresh:
             self._restore_check.finish()
 
-    def note_own_change(self, room_id: str) -> None:
+    def note_news(self, news: RoomNews) -> None:
         """The next send must respect our own kick or policy, even if no sync has shown it yet."""
-        self._ahead_of_sync.add(room_id)
-        self._note_change(room_id)
+        if news.is_own_change:
+            self._ahead_of_sync.add(news.room_id)
+            self._note_change(news.room_id, news.asked)
+        if news.state:
+            self._rooms.latch_from(news.room_id, news.state)
+        if news.history:
+            self._rooms.note_arrival(news.room_id, news.history)
 
     def bring_up_to_date(self, room_id: str) -> Flow[Room]:
-        as_of = self.last_sync
-        for _ in range(limits.SEND_STEPS):
-            if self.is_current(room := self._rooms.get(room_id), as_of):
+        """For a room that keeps changing, the result is at least as new as this call."""
+        as_of, answers = self.last_sync, 0
+        for _ in range(limits.STATE_FETCHES):
+            room = self._rooms.get(room_id)
+            if self.is_current(room, as_of) or (answers >= limits.LOAD_TRIES and room.loaded):
                 return room
-            yield from self.fetch(room)
-        raise RequestFailed(f"The state of {room_id} kept changing")
+            answers += yield from self.fetch(room_id, as_of)
+        raise RequestFailed(f"The state of {room_id} could not be loaded")
 
     def needs_encryption(self, room_id: str) -> Flow[bool]:
         """Plaintext goes out only if the room is known to be unencrypted now."""
@@ -123,8 +138,24 @@ class RoomTracker(Part):
             raise PolicyError(f"Room {room_id} is not encrypted, and min_mode is {MODES[room.mode]!r}")
         return bool(room.encrypted)
 
-    def fetch(self, room: Room) -> Flow[None]:
-        """Ask the server about an encrypted room. A sync can overtake this, so check `is_current` again."""
+    def fetch(self, room_id: str, as_of: int) -> Flow[bool]:
+        """Ask the server about an encrypted room. Returns whether what we hold is now as new as `as_of`.
+
+        A sync can overtake the request, so the room need not be current afterwards. But whoever that sync showed
+        to leave stays out.
+        """
+        return self._jobs.in_turn(("state", room_id), self._fetch_in_turn(room_id, as_of))
+
+    def _fetch_in_turn(self, room_id: str, as_of: int) -> Flow[bool]:
+        if self.is_current(room := self._rooms.get(room_id), as_of):
+            return True
+        self._removals[room_id] = []
+        try:
+            return (yield from self._fetch(room))
+        finally:
+            del self._removals[room_id]
+
+    def _fetch(self, room: Room) -> Flow[bool]:
         room_id, started, anchor = room.room_id, next(self._moments), self._history.anchor()
         since = (room.behind_since or anchor) if room.loaded else None
         if since:
@@ -132,7 +163,7 @@ class RoomTracker(Part):
             if dig(body, "rooms", "leave", room_id) is not None:
                 with self._store.transaction():
                     self._leave(room_id)
-                return
+                return False
             news = dig(body, "rooms", "join", room_id)
             self._restore_check.check(room_id, news)
             # Device lists can be as far behind as the room was.
@@ -143,32 +174,38 @@ class RoomTracker(Part):
             events = yield from self._fetch_whole_state(room_id)
             users = [event.state_key for event in events]
         # If we left the room meanwhile, changes alone no longer help.
-        if self._can_take_answer(room_id, started, anchor) and (not since or self._rooms.get(room_id).loaded):
-            with self._store.transaction(durable=False):
-                self._rooms.apply(room_id, events, is_whole=not since or is_whole_state(events))
-                self._device_lists.mark_stale(users)
-                self._mark_loaded(room_id, started, anchor)
-            self._note_fetch(room_id, started)
+        if not self._can_take_answer(room_id, started, anchor) or (since and not self._rooms.get(room_id).loaded):
+            return False
+        with self._store.transaction(durable=False):
+            is_whole = not since or is_whole_state(events)
+            self._rooms.apply(room_id, events + self._removals[room_id], is_whole=is_whole)
+            self._device_lists.mark_stale(users)
+            self._mark_loaded(room_id, started, anchor)
+        self._note_fetch(room_id, started)
+        return True
 
     def needs_policies(self, *, had_news: bool) -> bool:
-        since = self._store.get("policies_behind_since")
+        since = self._state.policies_behind_since
         return since == _FROM_SCRATCH or (since is not None and had_news)
 
     def fetch_policies(self) -> Flow[None]:
         """A reader needs a room's policy too, and the application's filter may hide it."""
         started = next(self._moments)
-        body = yield from sync_policies(self._store.get("policies_behind_since"))
+        body = yield from sync_policies(self._state.policies_behind_since)
         with self._store.transaction():
             for section in ("leave", "join"):
                 for room_id, room in rooms_in(body, section):
                     self._rooms.latch_from(room_id, state_events(events_of(room)))
             if self._last_hiding_sync < started:
-                self._store.set(policies_behind_since=None)
+                self._state.policies_behind_since = None
 
     def set_policy(self, room_id: str, mode: str, min_kem: str | None) -> Flow[str]:
-        """Returns the id of the state event."""
+        """Returns the id of the state event. Calls take turns, so that a later one cannot loosen an earlier one."""
+        return self._jobs.in_turn(("policy", room_id), self._set_policy(room_id, mode, min_kem))
+
+    def _set_policy(self, room_id: str, mode: str, min_kem: str | None) -> Flow[str]:
         content = yield from self._fetch_encryption(room_id)
-        old = self._rooms.latched(room_id)
+        old = self._store.rooms.get(room_id)
         new_strength = strength(SUITES[min_kem]) if min_kem else old.min_strength
         if MODES.index(mode) < old.mode or new_strength < old.min_strength:
             current = write_policy(MODES[old.mode], old.min_strength)
@@ -197,25 +234,35 @@ class RoomTracker(Part):
         self._rooms.latch(room_id, content)
         return content
 
+    def _apply_invite(self, room_id: str, events: list[StateEvent]) -> None:
+        """Anyone can invite us, so the room's row counts against them."""
+        ours = [event for event in events if (event.type, event.state_key) == (MEMBER, self._context.me.user_id)]
+        inviter = next((str(sender) for event in ours if wire.is_name(sender := event.source.get("sender"))), "")
+        if ours and self._strangers.can_afford(inviter):
+            with self._strangers.charging(inviter):
+                self._rooms.note_arrival(room_id, ours)
+
     def _apply_room(self, room_id: str, room: Any, since: str | None, hidden: Hidden) -> None:
         state, timeline = (state_events(list_at(room, part, "events")) for part in ("state", "timeline"))
         # A room that we have just joined again shows its creation, and only some of its members.
         if hidden is Hidden.LAZY_MEMBERS and (dig(room, "timeline", "limited") or is_whole_state(state + timeline)):
-            self._rooms.mark_members_behind(room_id, since)
+            self._store.rooms.mark_members_behind(room_id, since)
             self._last_gap[room_id] = next(self._moments)
         if hidden is not Hidden.NOTHING:  # Lazy loading repeats the members who have spoken.
             state = [event for event in state if not self._rooms.is_known_join(room_id, event)]
         if events := state + timeline:
             self._rooms.apply(room_id, events, is_whole=hidden is Hidden.NOTHING and is_whole_state(events))
-            self._note_change(room_id)
+            self._note_change(room_id, events)
 
     def _leave(self, room_id: str) -> None:
         self._rooms.leave(room_id)
-        self._outbound.end(room_id)
+        self._store.outbound.end(room_id)
         self._joined.discard(room_id)
         self._note_change(room_id)
 
-    def _note_change(self, room_id: str) -> None:
+    def _note_change(self, room_id: str, events: Sequence[StateEvent] = ()) -> None:
+        if room_id in self._removals:
+            self._removals[room_id] += [event for event in events if event.removes_recipients]
         self._last_change[room_id] = next(self._moments)
         self._last_fetch.pop(room_id, None)
         if room_id in self._ahead_of_sync:

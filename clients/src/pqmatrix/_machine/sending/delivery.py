@@ -1,178 +1,134 @@
-"""Gets each Megolm key to the devices that are owed it. A device that cannot be reached stays owed."""
+"""Gets each Megolm key to the devices that are owed it. A device that cannot be reached stays owed, with a cause.
 
-from collections.abc import Sequence
+Devices that need a claim are served by jobs, one for each lot of servers, so that a slow claim holds up no other.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..._types import strength
-from ..base import limits, wire
-from ..base.flows import Flow, batches
-from ..base.policy import REQUIRED, Floor
+from ..base import limits
+from ..base.attempt import Attempt
+from ..base.flows import Flow
+from ..base.jobs import Job
+from ..base.policy import Floor
+from ..base.reasons import NoKey
 from ..context import Part
-from ..group.epochs import Epoch, Epochs
-from ..group.inbound import RoomKeys
-from ..group.labels import Scope
-from ..group.outbound import Outbound, Session
-from ..group.rekeys import Rekeys
-from ..homeserver.module_api import ModuleApi
-from ..identities.devices import Device, Devices, Pin
-from ..pairwise.channels import Channels
-from ..pairwise.olm import Olm, OlmMessage
-from ..prekeys.ours import Prekeys
-from ..prekeys.theirs import PeerKeys
-from ..rooms.state import Rooms
-from ..store.database import LIST, as_list
+from ..homeserver.claims import Claims
+from ..pairwise.queue import ToDeviceQueue
+from ..store.devices import Device
+from ..store.outbound import OutboundSession
+from ..store.shares import Undelivered
+from .key_messages import KeyMessages
+
+_Debts = dict[OutboundSession, list[Device]]
+# The causes that usually mean that a device is no longer in use.
+_DEAD = (NoKey.NO_PREKEY, NoKey.BAD_PREKEY, NoKey.QUEUED)
 
 
 @dataclass
 class Delivery(Part):
-    _devices: Devices
-    _rooms: Rooms
-    _module: ModuleApi
-    _prekeys: Prekeys
-    _peer_keys: PeerKeys
-    _channels: Channels
-    _olm: Olm
-    _epochs: Epochs
-    _rekeys: Rekeys
-    _outbound: Outbound
-    _room_keys: RoomKeys
+    _claims: Claims
+    _messages: KeyMessages
+    _queue: ToDeviceQueue
 
-    def is_due(self, session: Session) -> bool:
-        return bool(self._owed(session))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The devices that each running job serves, by session. No other job takes them on.
+        self._serving: dict[Job, dict[int, list[Device]]] = {}
 
-    def deliver_all(self) -> Flow[None]:
-        refreshed: set[int] = set()
-        owed = self._devices.where("id IN (SELECT device FROM shares WHERE owed)")
-        if not owed:
-            return
-        due = as_list(device.id for device in self._to_try(owed))
-        for session in self._outbound.where(f"id IN (SELECT session FROM shares WHERE owed AND device IN {LIST})", due):
-            yield from self.deliver(session, refreshed)
+    def has_work(self, session: OutboundSession) -> bool:
+        if self._store.shares.owed(session.id) and (
+            self._due(session, limits.BACKOFF_MAX)
+            or any(job.is_worth(limits.PATIENCE) for job in self._jobs_for(session))
+        ):
+            return True
+        return self._store.queue.has_any(session.id)
 
-    def deliver(self, session: Session, refreshed: set[int]) -> Flow[None]:
-        """Put the key messages in the outbox."""
-        owed = self._owed(session)
-        for batch in batches([device for device in owed if device.is_post_quantum], limits.MODULE_BATCH):
-            yield from self._deliver_post_quantum(session, batch, refreshed)
-        for batch in batches([device for device in owed if device.is_classical]):
-            yield from self._deliver_classical(session, batch)
+    def is_under_way(self, session: OutboundSession, device: Device) -> bool:
+        return any(device.id == other.id for lot in self._jobs_for(session).values() for other in lot)
 
-    def owe_again(self, device: Device, channel_id: bytes) -> None:
-        """The device could not read what we sent through this channel."""
-        lost = self._store.run(
-            """SELECT id, epoch FROM outbound CROSS JOIN shares ON session = id
-               WHERE device = ? AND channel = ? ORDER BY id DESC LIMIT ?""",
-            *(device.id, channel_id, limits.SHARES_PER_REPAIR),
-        )
-        for session, epoch_id in lost:
-            self._store.run("UPDATE shares SET owed = 1 WHERE session = ? AND device = ?", session, device.id)
-            self._epochs.doubt_holder(epoch_id, device)
+    def deliver(self, session: OutboundSession, attempt: Attempt) -> Flow[None]:
+        """For a send. It raises only if a request failed and nobody has the key, so one recipient stops no other."""
+        due = self._due(session, limits.BACKOFF_MAX)
+        needy = self._messages.needing_claims(session, due)
+        ready = {session: [device for device in due if device.id not in needy]}
+        jobs = yield from self._start(ready, attempt, session.id)
+        lots = yield from self._start({session: [d for d in due if d.id in needy]}, attempt, session.id)
+        yield from self._jobs.wait(jobs)
+        yield from self._claims.wait(lots | self._jobs_for(session), attempt)
+        if self._store.queue.has_any(session.id):
+            yield from self._queue.flush(attempt, session.id, force=not self.served(session))
+        if attempt.failure and not self.served(session):
+            raise attempt.failure
 
-    def _owed(self, session: Session) -> list[Device]:
-        owed = self._devices.where("id IN (SELECT device FROM shares WHERE session = ? AND owed)", session.id)
-        if not owed:
-            return []
-        room = self._rooms.get(session.room_id)
-        if room.is_authenticated or session.signed:
-            owed = [device for device in owed if device.pin != Pin.USURPER]
-        return [device for device in self._to_try(owed) if device.is_post_quantum or room.mode < REQUIRED]
+    def deliver_all(self, attempt: Attempt, *, force: bool = False) -> Flow[None]:
+        """For every session. `force` ignores back-offs."""
+        longest = 0 if force else limits.DEAD_DEVICE_BACKOFF
+        owed = self._store.shares.owed_devices()
+        failures = self._store.shares.failures(owed) if owed else {}
+        due = [device for device in owed if not self._is_resting(failures.get(device), longest)]
+        debts = {}
+        for session_id in self._store.shares.sessions_owed_to(due) if due else ():
+            if session := self._store.outbound.get(session_id):
+                debts[session] = self._due(session, longest)
+        yield from self._claims.wait((yield from self._start(debts, attempt, None)), attempt)
 
-    def _still_allowed(self, devices: Sequence[Device]) -> list[Device]:
-        """The application or a sync may have shut a device out while we waited."""
-        return [device for device in self._devices.by_ids(d.id for d in devices) if device.may_get_keys]
+    def served(self, session: OutboundSession) -> set[tuple[str, str]]:
+        """The devices for which the server has taken the key."""
+        queued = (addresses for session_id, addresses in self._queue.queued_keys() if session_id == session.id)
+        return set(self._store.shares.settled(session.id)).difference(*queued)
 
-    def _to_try(self, devices: list[Device]) -> list[Device]:
-        waiting = self._context.backing_off(f"reach {device.id}" for device in devices)
-        return [device for device in devices if device.may_get_keys and f"reach {device.id}" not in waiting]
+    def _jobs_for(self, session: OutboundSession) -> dict[Job, list[Device]]:
+        self._serving = {job: debts for job, debts in self._serving.items() if not job.is_done}
+        return {job: debts[session.id] for job, debts in self._serving.items() if session.id in debts}
 
-    def _deliver_post_quantum(self, session: Session, devices: Sequence[Device], refreshed: set[int]) -> Flow[None]:
-        epoch = self._epochs.get(session.epoch_id)
-        key = self._room_keys.own(session.room_id, session.session_id)
-        if not (epoch and key):
-            self._store.run("UPDATE shares SET owed = 0 WHERE session = ?", session.id)
-            return
-        room = self._rooms.get(session.room_id)
-        floor = Floor(room.min_strength, room.is_authenticated or bool(session.signed))
-        yield from self._channels.open_missing(devices, floor, refreshed)
-        yield from self._context.pause()
-        lacking = self._epochs.lacking_psk(epoch, devices)
-        grants = yield from self._grant(epoch, lacking, floor, refreshed)
-        ungranted = {device.id for device in lacking} - grants.keys()
-        is_rekey = epoch.ours and self._rekeys.is_ours(epoch.room_id, epoch.id)
-        rekey = self._prekeys.rotating_date if is_rekey else None
-        withdrawn = b"".join(self._prekeys.withdrawn) if is_rekey else None
-        indices = dict(self._store.run("SELECT device, first_index FROM shares WHERE session = ? AND owed", session.id))
-        seal = self._context.keyring.seal
-        sealed = {index: seal(epoch.secret, session.room_id, key.secret, index) for index in set(indices.values())}
-        post_quantum, signed = bool(session.post_quantum), bool(session.signed)
-        rest = (rekey, signed, key.scope == Scope.DECLARING_EVENTS, withdrawn)
-        for batch in batches(devices):
-            messages = [
-                (d, wire.RoomKey(room.room_id, epoch.id, sealed[indices[d.id]], post_quantum, grants.get(d.id), *rest))
-                for d in self._still_allowed(batch)
-                if d.id not in ungranted
-            ]
-            with self._store.transaction():
-                used = self._channels.send(messages, floor, session.id)
-                self._epochs.add_holders(
-                    epoch, [device for device in batch if device.id in used and device.id in grants]
-                )
-                self._settle(session, batch, dict(used))
-            yield from self._context.pause()
-
-    def _grant(
-        self, epoch: Epoch, devices: list[Device], floor: Floor, refreshed: set[int]
-    ) -> Flow[dict[int, wire.Grant | None]]:
-        """Wrap the PSK for each device. The grant is None where the module took the wrap."""
-        floor = floor._replace(strength=max(floor.strength, strength(epoch.suite)))
-        keys = yield from self._peer_keys.for_wraps(devices, floor, refreshed)
-        allowed = {device.id for device in self._still_allowed(devices)}
-        keys = [(device, key) for device, key in keys if device.id in allowed]
-        results = []
-        for part in batches(keys, limits.WRAPS_BETWEEN_PAUSES):
-            results += self._context.keyring.wrap(
-                epoch.secret, [(device.descriptor, key.encoded) for device, key in part]
-            )
-            yield from self._context.pause()
-        wraps = [(device, key, wrap) for (device, key), wrap in zip(keys, results, strict=True) if wrap]
-        grants: dict[int, wire.Grant | None] = {device.id: epoch.grant(wrap) for device, _, wrap in wraps}
-        local = [
-            (device, wrap) for device, key, wrap in wraps if key.via_module and self._module.serves(device.user_id)
+    def _due(self, session: OutboundSession, longest_rest: int) -> list[Device]:
+        owed = set(self._store.shares.owed(session.id))
+        owed -= {device.id for lot in self._jobs_for(session).values() for device in lot}
+        failures, is_authenticated = self._store.shares.failures(owed), self._messages.floor(session).authenticated
+        if not is_authenticated:
+            failures = {device: failure for device, failure in failures.items() if failure.cause != NoKey.UNATTESTED}
+        awake = [device for device in owed if not self._is_resting(failures.get(device), longest_rest)]
+        congested = self._queue.congested()
+        return [
+            d for d in self._messages.allowed(session, self._store.devices.by_ids(awake)) if d.address not in congested
         ]
-        longest = max((len(wrap) + len(d.user_id) + len(d.device_id) for d, wrap in local), default=1)
-        roster = epoch.roster if local and epoch.ours and not self._epochs.has_granted(epoch) else None
-        for batch in batches(local, limits.MODULE_BATCH_BYTES // longest):
-            # They hold the PSK from the moment of the upload, even if we never get to tell them.
-            self._epochs.add_holders(epoch, [device for device, _ in batch], has_psk=False)
-            entries = [(device.user_id, device.device_id, wrap) for device, wrap in batch]
-            taken = yield from self._module.deposit(epoch.id, epoch.header, roster, entries)
-            grants |= {batch[position][0].id: None for position in taken}
-            roster = None
-        return grants
 
-    def _deliver_classical(self, session: Session, devices: Sequence[Device]) -> Flow[None]:
-        yield from self._olm.open_missing(devices)
-        # The policy or a pin may have changed during the claim.
-        still_owed = {device.id for device in self._owed(session)}
-        keys = dict(self._store.run("SELECT device, secret FROM shares WHERE session = ? AND owed", session.id))
-        content = {
-            "algorithm": wire.MEGOLM,
-            "room_id": session.room_id,
-            "session_id": session.session_id,
-            "session_key": "",
-        }
-        with self._store.transaction():
-            sent = self._olm.send(
-                [OlmMessage(d, "m.room_key", content, keys[d.id]) for d in devices if d.id in still_owed], session.id
-            )
-            self._settle(session, devices, dict.fromkeys(sent))
+    def _is_resting(self, failure: Undelivered | None, longest: int) -> bool:
+        if failure is None:
+            return False
+        longest = longest if failure.cause in _DEAD else min(longest, limits.BACKOFF_MAX)
+        return self._throttles.must_wait(failure.failures, failure.since, longest)
 
-    def _settle(self, session: Session, tried: Sequence[Device], sent: dict[int, bytes | None]) -> None:
-        self._store.run_many(
-            "UPDATE shares SET owed = 0, channel = ? WHERE session = ? AND device = ?",
-            ((channel_id, session.id, device) for device, channel_id in sent.items()),
-        )
-        self._context.record_successes(f"reach {device}" for device in sent)
-        for device in tried:
-            if device.id not in sent:
-                self._context.record_attempt(f"reach {device.id}", failed=True)
+    def _start(self, debts: _Debts, attempt: Attempt, session_id: int | None) -> Flow[dict[Job, list[Device]]]:
+        """`session_id` limits the requests that the jobs send to those that this session needs."""
+        devices = {device.id: device for lot in debts.values() for device in lot}.values()
+        kinds = ([d for d in devices if d.is_post_quantum], [d for d in devices if not d.is_post_quantum])
+        lots = {Job(): lot for kind in kinds for lot in self._claims.lots(kind)}
+        for job, lot in lots.items():
+            part = _restricted(debts, lot)
+            self._serving[job] = {session.id: owed for session, owed in part.items()}
+            yield from self._jobs.start(self._serve(part, attempt, session_id), job=job)
+        return lots
+
+    def _serve(self, debts: _Debts, attempt: Attempt, session_id: int | None) -> Flow[None]:
+        # A device that gave no prekey for one session is not asked again for each of the others.
+        failed: defaultdict[Floor, set[int]] = defaultdict(set)
+        for session, devices in debts.items():
+            skipped = failed[self._messages.floor(session)]
+            if devices := [device for device in devices if device.id not in skipped]:
+                yield from self._messages.queue(session, devices, attempt)
+                skipped.update(self._store.shares.owed(session.id, among=(device.id for device in devices)))
+        self._note_failures(set[int]().union(*failed.values()), attempt)
+        yield from self._queue.flush(attempt, session_id)
+
+    def _note_failures(self, devices: Iterable[int], attempt: Attempt) -> None:
+        if causes := {device: attempt.causes.get(device, NoKey.NO_PREKEY) for device in devices}:
+            with self._store.transaction(durable=False):
+                self._store.shares.note_failures(causes, self._context.now())
+
+
+def _restricted(debts: _Debts, lot: Sequence[Device]) -> _Debts:
+    ids = {device.id for device in lot}
+    return {session: part for session, owed in debts.items() if (part := [d for d in owed if d.id in ids])}

@@ -20,12 +20,8 @@ class SentLabels(Part):
             name = hashlib.sha256(ascii((room_id, tx_id)).encode()).digest()[:16]
             with self._store.transaction(durable=False):
                 if lowest is not None:
-                    self._store.run(
-                        """INSERT INTO sent_labels (name, encrypted, created) VALUES (?, ?, ?)
-                           ON CONFLICT DO UPDATE SET encrypted = min(encrypted, excluded.encrypted)""",
-                        *(name, lowest, self._context.now()),
-                    )
-                lowest = self._store.value("SELECT encrypted FROM sent_labels WHERE name = ?", name)
+                    self._store.sent_labels.add(name, self._context.now(), encrypted=lowest)
+                lowest = self._store.sent_labels.was_always_encrypted(name)
         if lowest is None:
             return Protection.POST_QUANTUM
         return Protection.CLASSICAL if lowest else Protection.NONE

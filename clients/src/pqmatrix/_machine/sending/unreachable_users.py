@@ -1,59 +1,43 @@
-"""Members whose server was down when we sent, so that we could not know their devices."""
+"""Members whose devices we could not know when we sent. Each is recorded as a recipient in their place."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..base.flows import Flow
 from ..context import Part
-from ..group.outbound import Session
-from ..identities.device_lists import DeviceLists
-from ..identities.devices import Devices
-from ..rooms.state import Room, Rooms
+from ..group.outbound import OutboundSessions
+from ..store.outbound import OutboundSession
+from ..store.shares import UnreachableUser
 
 
 @dataclass
-class AbsentReaders(Part):
-    _devices: Devices
-    _device_lists: DeviceLists
-    _rooms: Rooms
+class UnreachableUsers(Part):
+    _outbound: OutboundSessions
 
-    def of(self, session: Session) -> set[str]:
-        return set(self._store.column("SELECT user_id FROM absent_readers WHERE session = ?", session.id))
-
-    def allows_reuse(self, session: Session, room: Room, *, ignore_unverified: bool) -> bool:
+    def allow_reuse(self, session: OutboundSession, users: Collection[str], *, ignore_unverified: bool) -> bool:
         """Their devices will get the key by the trust rule that was recorded, so a send needs that very rule."""
-        rows = self._store.run("SELECT user_id, ignore_unverified FROM absent_readers WHERE session = ?", session.id)
-        return all(self._rooms.has_reader(room, user) and bool(rule) == bool(ignore_unverified) for user, rule in rows)
+        recorded = self._store.shares.unreachable(session.id)
+        return all(row.user_id in users and bool(row.ignore_unverified) == ignore_unverified for row in recorded)
 
-    def record(self, session: Session, members: list[str], *, ignore_unverified: bool) -> None:
-        if absent := set(self._device_lists.unanswered(members)) - self.of(session):
-            signed_key = None if session.post_quantum else self._context.keyring.signed_key(session.secret)
-            self._store.run_many(
-                "INSERT INTO absent_readers VALUES (?, ?, ?, ?, ?)",
-                ((session.id, user_id, session.next_index, ignore_unverified, signed_key) for user_id in absent),
-            )
-
-    def users(self) -> list[str]:
-        return self._store.column("SELECT DISTINCT user_id FROM absent_readers")
-
-    def look_for(self) -> Flow[None]:
-        yield from self._device_lists.refresh(self.users())
-        self.admit()
+    def record(self, session: OutboundSession, user_ids: Collection[str], *, ignore_unverified: bool) -> None:
+        if new := set(user_ids).difference(row.user_id for row in self._store.shares.unreachable(session.id)):
+            if not session.post_quantum_only:
+                self._outbound.keep_signed_key(session)
+            rows = (UnreachableUser(session.id, user_id, session.next_index, ignore_unverified) for user_id in new)
+            self._store.shares.add_unreachable(rows)
 
     def admit(self) -> None:
         """Owe the key to the devices that are known by now."""
-        if not self._store.run("SELECT 1 FROM absent_readers LIMIT 1"):
+        if not self._store.shares.has_reached():
             return
         with self._store.transaction():
-            found = self._store.run(
-                "DELETE FROM absent_readers WHERE user_id IN (SELECT user_id FROM users WHERE NOT stale) RETURNING *"
-            )
-            for session, user_id, first_index, ignore_unverified, signed_key in found:
-                signed = self._store.value("SELECT signed FROM outbound WHERE id = ?", session)
-                for device in self._devices.listed([user_id]):
-                    is_trusted = ignore_unverified or not device.is_undecided(authenticated=signed)
-                    # A post-quantum session has no signed key, and never gains a classical reader.
-                    if device.may_get_keys and is_trusted and (device.is_post_quantum or signed_key):
-                        self._store.run(
-                            "INSERT OR IGNORE INTO shares (session, device, first_index, secret) VALUES (?, ?, ?, ?)",
-                            *(session, device.id, first_index, None if device.is_post_quantum else signed_key),
-                        )
+            for row in self._store.shares.take_reached():
+                if session := self._store.outbound.get(row.session):
+                    devices = self._store.devices.listed([row.user_id])
+                    admitted = [
+                        device.id
+                        for device in devices
+                        if device.may_get_keys
+                        and (row.ignore_unverified or not device.is_undecided(authenticated=session.signed))
+                        and (device.is_post_quantum or not session.post_quantum_only)
+                    ]
+                    self._store.shares.add(session.id, admitted, row.first_index)

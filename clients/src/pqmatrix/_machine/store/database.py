@@ -1,4 +1,4 @@
-"""One SQLite file, open in one process at a time."""
+"""One SQLite file, open in one process at a time: its connection, transactions and migrations."""
 
 import json
 import sqlite3
@@ -23,13 +23,31 @@ def as_list(values: Iterable[str | int]) -> str:
     return json.dumps(list(values))
 
 
-class Store:
+def placeholders(columns: str) -> str:
+    return ", ".join("?" for _ in columns.split(","))
+
+
+# The tables that decide who gets a room's keys, and under which epoch.
+_WATCHED = ("members", "devices", "users", "epochs", "holders", "rekeys", "absent_readers")
+_TRIGGERS = "".join(
+    f"CREATE TEMP TRIGGER {table}_{change} AFTER {change} ON main.{table} BEGIN SELECT note_change(); END;"
+    for table in _WATCHED
+    for change in ("INSERT", "UPDATE", "DELETE")
+)
+
+
+class Database:
     def __init__(self, path: Path | None) -> None:
         """Without a path, the store lives in memory."""
         self.path = path
         self._lock = filelock.FileLock(f"{path}.lock", blocking=False, mode=0o600, thread_local=False)
         self._connection: sqlite3.Connection | None = None
         self._needs_scrub = False
+        # Advances whenever a watched table may have changed. Triggers do that, so no writer can forget to.
+        self.revision = 0
+
+    def _note_change(self) -> None:
+        self.revision += 1
 
     @property
     def connection(self) -> sqlite3.Connection:
@@ -52,7 +70,8 @@ class Store:
             )
             connection.executescript(
                 """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-                   PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON; PRAGMA cache_size = -16000"""
+                   PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON; PRAGMA cache_size = -16000;
+                   PRAGMA temp_store = MEMORY"""
             )
             [version] = connection.execute("PRAGMA user_version").fetchone()
             if version > VERSION:
@@ -62,6 +81,8 @@ class Store:
             for step in range(version + 1, VERSION + 1):
                 script = (files(__package__) / f"schema_{step}.sql").read_text("utf-8")
                 connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {step}; COMMIT")
+            connection.create_function("note_change", 0, self._note_change)
+            connection.executescript(_TRIGGERS)
         except filelock.Timeout:
             raise StoreError(f"{self.path} is in use by another client; two would corrupt its ratchets") from None
         except (OSError, sqlite3.Error) as error:
@@ -77,6 +98,7 @@ class Store:
             self._connection.close()
             self._connection = None
             self._lock.release()
+            self._note_change()  # Another process may use the store now.
 
     @contextmanager
     def transaction(self, *, durable: bool = True) -> Iterator[None]:
@@ -93,6 +115,7 @@ class Store:
             yield
             self._execute("RELEASE step")
         except BaseException:
+            self._note_change()
             # SQLite has rolled everything back by itself after some errors, such as a full disk.
             if outermost and connection.in_transaction:
                 self._execute("ROLLBACK")
@@ -143,13 +166,16 @@ class Store:
         rows = self.run(sql, *parameters)
         return rows[0][0] if rows else None
 
-    def get(self, name: str, default: Any = None) -> Any:
-        value = self.value("SELECT value FROM state WHERE name = ?", name)
-        return default if value is None else value
+    def exists(self, sql: str, *parameters: object) -> bool:
+        return bool(self.value(f"SELECT EXISTS ({sql})", *parameters))
 
-    def set(self, **values: object) -> None:
-        self.run_many(
-            """INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value
-               WHERE value IS NOT excluded.value""",
-            values.items(),
-        )
+    def used_bytes(self) -> int:
+        pages, free, size = (self.value(f"PRAGMA {name}") for name in ("page_count", "freelist_count", "page_size"))
+        return int((pages - free) * size)
+
+
+class Tables:
+    """The owner of one or a few tables. Only it writes them, apart from `Retention`, which deletes old rows."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database

@@ -54,8 +54,42 @@ UPDATE olm_sessions SET ed25519 = first.ed25519
     FROM (SELECT curve25519, ed25519, min(id) FROM devices GROUP BY curve25519) AS first
     WHERE first.curve25519 = olm_sessions.curve25519;
 
--- The Megolm session of ours whose key a request carries.
+-- The Megolm session of ours whose key a request carries or withholds.
 ALTER TABLE outbox ADD COLUMN session INTEGER;
+-- The parts of a request that was split keep its place in the queue, which is otherwise the id.
+ALTER TABLE outbox ADD COLUMN position INTEGER;
+ALTER TABLE outbox ADD COLUMN failures INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE outbox ADD COLUMN failed_at INTEGER NOT NULL DEFAULT 0;
+
+-- A classical session's key from an index on, in the signed form that Olm carries. Version 1 kept one for each device.
+CREATE TABLE signed_keys (
+    session INTEGER NOT NULL REFERENCES outbound ON DELETE CASCADE,
+    first_index INTEGER NOT NULL,
+    secret BLOB NOT NULL,
+    UNIQUE (session, first_index)
+);
+INSERT OR IGNORE INTO signed_keys SELECT session, first_index, secret FROM shares WHERE secret NOT NULL;
+INSERT OR IGNORE INTO signed_keys SELECT session, first_index, secret FROM absent_readers WHERE secret NOT NULL;
+ALTER TABLE shares DROP COLUMN secret;
+ALTER TABLE absent_readers DROP COLUMN secret;
+CREATE INDEX owed_shares_by_session ON shares (session) WHERE owed;
+
+-- Why the last attempts to give a device its keys failed. `cause` is the name of a `NoKey`.
+CREATE TABLE undelivered (device INTEGER PRIMARY KEY, cause TEXT NOT NULL, failures INTEGER NOT NULL, since INTEGER NOT NULL);
+
+-- Each member has a row. `left_at` is when a clean-up first found the user in none of our rooms.
+INSERT OR IGNORE INTO users (user_id, stale) SELECT user_id, 1 FROM members;
+ALTER TABLE users ADD COLUMN left_at INTEGER;
+
+-- What each user outside our rooms has cost us.
+CREATE TABLE strangers (user_id TEXT PRIMARY KEY, bytes INTEGER NOT NULL) WITHOUT ROWID;
+
+-- Set for a key that came for a room that we do not know. It goes then, unless the room has turned up.
+ALTER TABLE room_keys ADD COLUMN expires INTEGER;
+CREATE INDEX expiring_room_keys ON room_keys (expires) WHERE expires NOT NULL;
+
+ALTER TABLE waiting ADD COLUMN sender TEXT NOT NULL DEFAULT '';
+UPDATE waiting SET sender = coalesce(json_extract(event, '$.sender'), '') WHERE json_valid(event);
 
 -- Without `ask_sender`, only our own devices are asked. `refused` is the index up to which the sender said no.
 ALTER TABLE wants ADD COLUMN ask_sender INTEGER NOT NULL DEFAULT 1;
@@ -75,7 +109,12 @@ INSERT INTO awaited (want, prekey) SELECT want, id FROM (
 ) WHERE want NOT NULL;
 
 -- Megolm keys that someone forwarded to us by classical Olm. No copy of them is labelled post-quantum.
-CREATE TABLE classical_copies (session_id TEXT NOT NULL, secret BLOB NOT NULL, created INTEGER NOT NULL);
+CREATE TABLE classical_copies (
+    session_id TEXT NOT NULL,
+    secret BLOB NOT NULL,
+    sender TEXT NOT NULL,
+    created INTEGER NOT NULL
+);
 CREATE INDEX classical_copies_by_session ON classical_copies (session_id);
 
 -- The transactions under which we sent an event that was not post-quantum, by a hash of room and transaction id.

@@ -1,24 +1,23 @@
 """Stock to-device events: Olm messages, key requests and withheld notices."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec import Struct
 
-from ..._core import DuplicateError, OutOfStepError
+from ..._core import DuplicateError, OutOfStepError, StoredKey
 from ..base import limits, wire
-from ..base.wire import Origin, Subject
+from ..base.events import KeyRequestCancelled, OlmSessionRenewed, RoomKeyReceived
+from ..base.wire import NO_USER, BadInput, Origin, Subject
 from ..context import Part
-from ..group.inbound import RoomKeys
+from ..group.inbound import InboundSessions
 from ..group.labels import Label
-from ..group.outbound import Outbound
 from ..identities.device_lists import DeviceLists
-from ..identities.devices import Devices, Listing
-from ..key_requests.incoming import Answering
-from ..key_requests.outgoing import Asking
-from ..pairwise.olm import Olm, OlmContent
+from ..key_requests.answers import Answers
+from ..key_requests.incoming import IncomingRequests
+from ..pairwise.olm import Olm, OlmContent, OlmPayload
 from ..rooms.state import Rooms
-from ..store.outgoing_requests import Wants
+from ..store.devices import Device
+from ..store.outgoing_requests import Missing
 
 
 class _Session(Struct):
@@ -46,16 +45,13 @@ class _Withheld(Struct):
 
 
 @dataclass
-class ClassicalInbox(Part):
-    _devices: Devices
+class OlmToDevice(Part):
     _device_lists: DeviceLists
     _rooms: Rooms
     _olm: Olm
-    _outbound: Outbound
-    _room_keys: RoomKeys
-    _wants: Wants
-    _asking: Asking
-    _answering: Answering
+    _inbound: InboundSessions
+    _answers: Answers
+    _incoming: IncomingRequests
 
     def receive_olm(self, sender: str, raw: object) -> None:
         content = wire.parse(raw, OlmContent)
@@ -67,71 +63,58 @@ class ClassicalInbox(Part):
             self._unwedge(sender, content)
             return
         origin = Origin(sender, content.sender_key, payload.keys.ed25519)
-        known = self._devices.where(
-            "user_id = ? AND curve25519 = ? ORDER BY listing = 1 DESC", sender, origin.curve25519
-        )
+        known = sorted(self._store.devices.with_curve25519(sender, origin.curve25519), key=lambda d: not d.is_listed)
         device = next((device for device in known if device.ed25519 == origin.ed25519), None)
         if known and not device:
-            raise ValueError("the payload claims another signing key than its device has")
-        if not device or device.listing != Listing.LISTED:
+            raise BadInput("the payload claims another signing key than its device has")
+        if not (device and device.is_listed):
             self._device_lists.doubt(sender)
         if payload.type == "m.dummy":
-            self._context.notices.append(
-                {
-                    "type": "m.dummy",
-                    "sender": sender,
-                    "sender_key": origin.curve25519,
-                    "sender_device": device.device_id if device else "",
-                    "content": {},
-                }
+            self._context.events.append(
+                OlmSessionRenewed(sender, origin.curve25519, device.device_id if device else "")
             )
             # It may have lost our keys, and stock nio takes a key again only as a new session.
-            if device and self._context.allow(f"dummy {device.id}", limits.REPAIRS):
-                self._outbound.end_those_shared_with(device)
+            if device and self._throttles.allow(f"dummy {device.id}", limits.REPAIRS):
+                self._store.outbound.end_those_shared_with(device.id)
         elif payload.type in ("m.room_key", "m.forwarded_room_key"):
-            session = wire.parse(payload.content, _Session)
-            if key is None or (session.algorithm, session.session_id) != (wire.MEGOLM, key.session_id):
-                raise ValueError("not the key of the Megolm session that it names")
-            # An m.room_key is kept as a classical key of its own.
-            self._room_keys.note_classical_copy(key, remember=payload.type != "m.room_key")
-            if payload.type == "m.room_key":
-                if not self._rooms.get(session.room_id).takes_unsigned_keys:
-                    return
-                if self._room_keys.add(session.room_id, origin, key, Label()):
-                    self._room_keys.announce(payload.type, session.room_id, key.session_id, origin)
-            elif device and device.is_classical:
-                forward = wire.parse(payload.content, _Forwarded)
-                is_own_session = forward.sender_key == device.curve25519
-                claimed = (
-                    origin if is_own_session else Origin("", forward.sender_key, forward.sender_claimed_ed25519_key)
-                )
-                with self._context.skipping_bad_input(payload.type, sender):
-                    self._asking.receive_forward(device, session.room_id, claimed, key, Label())
+            self._receive_key(origin, device, payload, key)
+
+    def _receive_key(self, origin: Origin, device: Device | None, payload: OlmPayload, key: StoredKey | None) -> None:
+        session, is_forwarded = wire.parse(payload.content, _Session), payload.type != "m.room_key"
+        if key is None or (session.algorithm, session.session_id) != (wire.MEGOLM, key.session_id):
+            raise BadInput("not the key of the Megolm session that it names")
+        # An m.room_key is kept as a classical key of its own.
+        self._inbound.note_classical_copy(key, remember_from=origin.user_id if is_forwarded else None)
+        if not is_forwarded:
+            takes_it = self._rooms.get(session.room_id).takes_unsigned_keys
+            if takes_it and self._inbound.add(session.room_id, origin, key, Label(), is_unasked=True):
+                event = RoomKeyReceived(origin.user_id, origin.curve25519, session.room_id, key.session_id, False)
+                self._context.events.append(event)
+        elif device and device.is_classical:
+            forward = wire.parse(payload.content, _Forwarded)
+            if forward.sender_key != device.curve25519:
+                origin = Origin(NO_USER, forward.sender_key, forward.sender_claimed_ed25519_key)
+            with self._context.skipping_bad_input(payload.type, device.user_id):
+                self._answers.receive_forward(device, session.room_id, origin, key, Label())
 
     def _unwedge(self, sender: str, content: OlmContent) -> None:
-        if self._context.allow(f"broken {sender}", limits.ANSWERS):
-            self._wants.add(Subject.CHANNEL, "", "", sender, content.sender_key, pq_only=False)
-        is_prekey_message = content.ciphertext[self._context.me.curve25519].type == 0
-        if is_prekey_message and self._context.allow("replace Olm keys", limits.OLM_UNWEDGINGS):
-            # The server may be handing out one-time keys whose secrets this store has lost.
-            self._context.store.set(withdraw_olm=True, olm_fallback_published=False)
+        if self._throttles.allow(f"broken {sender}", limits.ANSWERS):
+            missing = Missing(Subject.CHANNEL, "", "", sender, content.sender_key, post_quantum_only=False)
+            self._store.outgoing_requests.add(missing, self._context.now())
+        # After a pre-key message, the server may be handing out one-time keys whose secrets this store has lost.
+        if content.ciphertext[self._context.me.curve25519].type == 0:
+            self._state.olm_keys_in_doubt = True
 
-    def receive_request(self, sender: str, raw: Any) -> None:
+    def receive_request(self, sender: str, raw: object) -> None:
         request = wire.parse(raw, _KeyRequest)
-        address = (sender, request.requesting_device_id, request.request_id)
+        name = (sender, request.requesting_device_id, request.request_id)
         if request.action == "request" and request.body:
-            self._answering.receive_classical(*address, request.body.room_id, request.body.session_id)
-        elif request.action == "request_cancellation" and self._answering.cancel(*address):
-            self._context.notices.append({"type": "m.room_key_request", "sender": sender, "content": raw})
+            self._incoming.receive_classical(*name, request.body.room_id, request.body.session_id)
+        elif request.action == "request_cancellation" and self._store.incoming_requests.cancel(*name):
+            self._context.events.append(KeyRequestCancelled(*name))
 
     def receive_withheld(self, sender: str, raw: object) -> None:
         """Nothing authenticates it, so it only explains an unreadable event."""
         notice = wire.parse(raw, _Withheld)
         if notice.session_id and notice.code != "m.unavailable":
-            self._context.store.run(
-                "INSERT OR IGNORE INTO withheld_received VALUES (?, ?, ?, ?)",
-                notice.session_id,
-                notice.room_id,
-                sender,
-                self._context.now(),
-            )
+            self._store.waiting.note_withheld(notice.room_id, notice.session_id, sender, self._context.now())

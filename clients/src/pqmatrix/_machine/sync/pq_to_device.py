@@ -3,23 +3,21 @@
 from dataclasses import dataclass
 
 from msgspec import Struct
-from unpaddedbase64 import decode_base64, encode_base64
+from unpaddedbase64 import encode_base64
 
 from ..._core import DuplicateError, UnknownStepError, inspect_message
 from ..base import limits, wire
-from ..base.wire import Subject
+from ..base.wire import BadInput, Subject
 from ..context import Part
-from ..group.rekeys import Rekeys
 from ..identities.device_lists import DeviceLists
-from ..identities.devices import Device, Devices, Listing, Pin
-from ..key_requests.incoming import Answering
-from ..key_requests.outgoing import Asking
+from ..key_requests.answers import Answers
+from ..key_requests.incoming import IncomingRequests
 from ..pairwise.channels import Channels
 from ..prekeys.theirs import PeerKeys
-from ..receiving.sealed_keys import Unsealer
+from ..receiving.sealed_keys import SealedKeys
 from ..rooms.state import Rooms
-from ..sending.delivery import Delivery
-from ..store.outgoing_requests import Wants
+from ..store.devices import Device, Pin
+from ..store.outgoing_requests import Missing
 
 
 class _Content(Struct):
@@ -27,29 +25,25 @@ class _Content(Struct):
 
 
 @dataclass
-class Inbox(Part):
-    _devices: Devices
+class PqToDevice(Part):
     _device_lists: DeviceLists
     _rooms: Rooms
     _peer_keys: PeerKeys
     _channels: Channels
-    _rekeys: Rekeys
-    _unsealer: Unsealer
-    _delivery: Delivery
-    _wants: Wants
-    _asking: Asking
-    _answering: Answering
+    _sealed_keys: SealedKeys
+    _answers: Answers
+    _incoming: IncomingRequests
 
     def receive(self, sender: str, content: object) -> None:
-        self._open(sender, decode_base64(wire.parse(content, _Content).m))
+        self._open(sender, wire.from_base64(wire.parse(content, _Content).m))
 
     def _open(self, sender: str, message: bytes) -> None:
         info = inspect_message(message)
         channel_id, digest, handshake = info.channel_id, info.sender, info.handshake
-        if channel := self._channels.get(channel_id):
-            device = self._devices.get(channel.device)
+        if channel := self._store.channels.get(channel_id):
+            device = self._store.devices.get(channel.device)
             if device.user_id != sender:
-                raise ValueError("a message in another user's channel")
+                raise BadInput("a message in another user's channel")
             try:
                 plaintext = self._channels.decrypt(channel, message)
             except DuplicateError:
@@ -58,45 +52,43 @@ class Inbox(Part):
                 self._park(sender, channel_id, message)
                 plaintext = None
             if plaintext is None:
-                self._want_repair(sender, channel_id, device.digest)
+                self._ask_for_repair(sender, channel_id, device.digest)
             else:
-                if device.listing != Listing.LISTED:
+                if not device.is_listed:
                     self._device_lists.doubt(sender)
                 self._dispatch(device, plaintext, bool(channel.authenticated))
                 if info.takes_step:
                     self._unpark(sender, channel_id)
         elif handshake is None:
             self._park(sender, channel_id, message)
-            self._want_repair(sender, channel_id, digest)
+            self._ask_for_repair(sender, channel_id, digest)
         elif handshake[0].user_id != sender or handshake[0].digest == self._context.me.digest:
-            raise ValueError("a handshake in another's name")
+            raise BadInput("a handshake in another's name")
         elif opened := self._channels.accept(info, *handshake, message):
-            if opened[0].listing != Listing.LISTED:
+            if not opened[0].is_listed:
                 # Anyone can make up identities, and each one is kept.
-                if not self._context.allow(f"unlisted {sender}", limits.ANSWERS):
-                    raise ValueError("too many handshakes from unlisted devices")
-                self._device_lists.mark_stale([sender])
+                if not self._throttles.allow(f"unlisted {sender}", limits.ANSWERS):
+                    raise BadInput("too many handshakes from unlisted devices")
+                self._device_lists.doubt(sender)
             self._dispatch(*opened, bool(info.signing_key))
             self._unpark(sender, channel_id)
         else:
-            self._want_repair(sender, channel_id, digest)
+            self._ask_for_repair(sender, channel_id, digest)
 
-    def _want_repair(self, sender: str, channel_id: bytes, digest: bytes) -> None:
-        if self._context.allow(f"broken {sender}", limits.ANSWERS):
-            self._wants.add(Subject.CHANNEL, "", encode_base64(channel_id), sender, digest.hex())
+    def _ask_for_repair(self, sender: str, channel_id: bytes, digest: bytes) -> None:
+        if self._throttles.allow(f"broken {sender}", limits.ANSWERS):
+            missing = Missing(Subject.CHANNEL, "", encode_base64(channel_id), sender, digest.hex())
+            self._store.outgoing_requests.add(missing, self._context.now())
 
     def _park(self, sender: str, channel_id: bytes, message: bytes) -> None:
-        if self._store.value("SELECT count(*) FROM inbox WHERE sender = ?", sender) < limits.MAX_PARKED_PER_SENDER:
-            self._store.run(
-                "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?)", sender, channel_id, message, self._context.now()
-            )
+        count, size = self._store.parked.size(sender)
+        if count < limits.MAX_PARKED_PER_SENDER and size + len(message) <= limits.MAX_PARKED_BYTES_PER_SENDER:
+            self._store.parked.add(sender, channel_id, message, self._context.now())
 
     def _unpark(self, sender: str, channel_id: bytes) -> None:
-        self._wants.remove(self._wants.find(Subject.CHANNEL, "", encode_base64(channel_id)))
-        parked = self._store.run(
-            "DELETE FROM inbox WHERE sender = ? AND channel = ? RETURNING id, message", sender, channel_id
-        )
-        for _, message in sorted(parked):
+        requests = self._store.outgoing_requests
+        requests.remove(requests.find(Subject.CHANNEL, "", encode_base64(channel_id)))
+        for message in self._store.parked.take(sender, channel_id):
             with self._context.skipping_bad_input("a parked message", sender):
                 self._open(sender, message)
 
@@ -111,23 +103,23 @@ class Inbox(Part):
                     with self._context.skipping_bad_input("a room key", device.user_id):
                         self._receive_key(device, payload, authenticated)
                 case wire.KeyRequest():
-                    self._answering.receive(device, payload, authenticated=authenticated)
+                    self._incoming.receive(device, payload, authenticated=authenticated)
                 case wire.EpochAnswer():
-                    self._unsealer.receive_answer(payload)
+                    self._sealed_keys.receive_answer(payload)
                 case wire.SessionAnswer():
-                    self._asking.receive_answer(device, payload, authenticated=authenticated)
+                    self._answers.receive_answer(device, payload, authenticated=authenticated)
                 case wire.Refusal():
-                    self._asking.receive_refusal(device, payload, authenticated=authenticated)
+                    self._answers.receive_refusal(device, payload, authenticated=authenticated)
                 case wire.Repair():
                     self._repair(device, payload.channels)
 
     def _receive_key(self, sender: Device, key: wire.RoomKey, authenticated: bool) -> None:
         takes_unsigned = self._rooms.get(key.room_id).takes_unsigned_keys
         if not authenticated and (key.signed or not takes_unsigned):
-            raise ValueError("it is for an authenticated room, and came in a channel without ML-DSA")
-        if not (key.signed or takes_unsigned) and sender.pin == Pin.USURPER:
-            raise ValueError("it is unsigned, and its device took the place of a pinned one")
-        self._unsealer.receive_key(sender, key)
+            raise BadInput("it is for an authenticated room, and came in a channel without ML-DSA")
+        if not (key.signed or takes_unsigned) and sender.pin == Pin.VIOLATION:
+            raise BadInput("it is unsigned, and its device took the place of a pinned one")
+        self._sealed_keys.receive_key(sender, key)
 
     def _follow_rekey(self, author: Device, key: wire.RoomKey, rotating_date: int) -> None:
         """Every rekey is followed, since any may be the one that locks a thief out.
@@ -135,12 +127,14 @@ class Inbox(Part):
         However many arrive, they cost our next message one new epoch, as a member's leaving does.
         """
         self._peer_keys.withdraw(author, rotating_date, wire.short_ids(key.withdrawn))
-        self._rekeys.remember(key.room_id, key.epoch_id, author.user_id, author.digest)
+        self._store.rekeys.add(key.room_id, key.epoch_id, author.user_id, author.digest)
 
     def _repair(self, device: Device, channel_ids: list[bytes]) -> None:
+        """The device could not read what we sent through these channels."""
         for channel_id in channel_ids:
-            self._channels.mark_broken(device, channel_id)
-        if self._context.allow(f"repair {device.id}", limits.REPAIRS):
-            self._wants.hasten(device.user_id)
+            self._store.channels.mark_broken(device.id, channel_id)
+        if self._throttles.allow(f"repair {device.id}", limits.REPAIRS):
+            self._store.outgoing_requests.hasten(device.user_id)
             for channel_id in channel_ids:
-                self._delivery.owe_again(device, channel_id)
+                for epoch_id in self._store.shares.owe_channel_again(device.id, channel_id, limits.SHARES_PER_REPAIR):
+                    self._store.epochs.doubt_holder(epoch_id, device.digest)

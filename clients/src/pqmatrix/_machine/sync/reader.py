@@ -1,58 +1,61 @@
-"""Applies a /sync response, all in one transaction."""
+"""Applies a /sync response in one transaction, and then fetches what its events need."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from ..base import limits, wire
+from ..base.flows import Flow
 from ..base.sync_body import dig, list_at, rooms_in
-from ..context import Context
+from ..context import Part
+from ..group.label_decisions import LabelDecisions
+from ..identities.device_lists import DeviceLists
 from ..prekeys.publish_stock import StockPublisher
-from ..receiving.decryption import Timeline
+from ..receiving.sealed_keys import SealedKeys
 from ..rooms.sync_filters import Hidden, SyncFilters
 from ..rooms.sync_history import SyncHistory
 from ..rooms.tracker import RoomTracker
-from .olm_to_device import ClassicalInbox
-from .pq_to_device import Inbox
+from ..strangers import Strangers
+from .olm_to_device import OlmToDevice
+from .pq_to_device import PqToDevice
+
+_VERIFICATION_OPENERS = ("m.key.verification.request", "m.key.verification.start")
 
 
-class SyncReader:
-    def __init__(
-        self,
-        context: Context,
-        history: SyncHistory,
-        filters: SyncFilters,
-        tracker: RoomTracker,
-        stock: StockPublisher,
-        timeline: Timeline,
-        inbox: Inbox,
-        classical: ClassicalInbox,
-    ) -> None:
-        self._context = context
-        self._store = context.store
-        self._history = history
-        self._filters = filters
-        self._tracker = tracker
-        self._stock = stock
-        self._timeline = timeline
+@dataclass
+class SyncReader(Part):
+    _history: SyncHistory
+    _filters: SyncFilters
+    _tracker: RoomTracker
+    _stock: StockPublisher
+    _device_lists: DeviceLists
+    _strangers: Strangers
+    _sealed_keys: SealedKeys
+    _labels: LabelDecisions
+    _post_quantum: PqToDevice
+    _classical: OlmToDevice
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._handlers: dict[str, Callable[[str, Any], None]] = {
-            wire.MESSAGE_TYPE: inbox.receive,
-            "m.room.encrypted": classical.receive_olm,
-            "m.room_key_request": classical.receive_request,
-            "m.room_key.withheld": classical.receive_withheld,
+            wire.MESSAGE_TYPE: self._post_quantum.receive,
+            "m.room.encrypted": self._classical.receive_olm,
+            "m.room_key_request": self._classical.receive_request,
+            "m.room_key.withheld": self._classical.receive_withheld,
         }
-        # What the last sync showed: that no to-device mail is left on the server, that more is probably
-        # waiting, and that it brought anything to read at all.
-        self.is_drained = self.has_backlog = self.had_news = False
+        # Whether the last sync showed that no to-device mail is left on the server.
+        self.is_drained = False
+        # Since when each sync has been full of mail, so that more is probably waiting.
+        self.backlog_since: int | None = None
 
-    def apply(
-        self, body: dict[str, Any], since: str | None, *, is_filtered: bool, sync_filter: str | None = None
-    ) -> None:
-        """`sync_filter` is the request's parameter. A filter that is not given is taken to hide anything."""
-        hidden = self._filters.hidden_by(sync_filter) if is_filtered else Hidden.NOTHING
+    def receive(self, body: dict[str, Any], since: str | None, hidden: Hidden) -> Flow[None]:
+        """Applies the sync at once. The flow then fetches what its events need."""
         mail, rooms = list_at(body, "to_device", "events"), [*rooms_in(body, "leave"), *rooms_in(body, "join")]
         token = body["next_batch"] if wire.is_name(body.get("next_batch")) else None
         # The next sync makes the server delete the mail, so mail must survive a power cut.
-        with self._context.undoing_notices(), self._store.transaction(durable=bool(mail)):
+        with self._context.transaction_with_events(durable=bool(mail)):
             link = self._history.record(since, token, has_news=bool(rooms))
             self._tracker.apply_sync(body, since, link, hidden)
             for room_id, room in rooms:
@@ -60,18 +63,47 @@ class SyncReader:
             self._date_device(rooms)
             for event in mail:
                 self._receive(event)
+            verifiers = self._note_verifiers(mail)
         self._tracker.sync_was_saved(link)
-        self.is_drained, self.has_backlog = not mail, len(mail) >= limits.FULL_MAIL_BATCH
-        self.had_news = bool(mail or rooms)
+        self.is_drained = not mail
+        self.backlog_since = (
+            (self.backlog_since or self._context.now()) if len(mail) >= limits.FULL_MAIL_BATCH else None
+        )
         self._note_key_counts(body)
+        return self._fetch_the_rest(verifiers, had_news=bool(mail or rooms))
+
+    def _fetch_the_rest(self, verifiers: set[str], *, had_news: bool) -> Flow[None]:
+        """Policies, PSKs and device lists. Only the policies are waited for to the end, since they limit reading."""
+        yield from self._filters.look_up()
+        if self._tracker.needs_policies(had_news=had_news):
+            yield from self._throttles.backing_off("look-up of policies", self._tracker.fetch_policies())
+        if self._sealed_keys.has_pending_wraps:
+            fetch = self._throttles.backing_off("fetch of wraps", self._sealed_keys.fetch_pending_wraps())
+            yield from self._jobs.wait([(yield from self._jobs.start(fetch, "wraps"))], limits.READING_PATIENCE)
+        look_ups = yield from self._labels.look_up_senders()
+        if verifiers:
+            look_ups += yield from self._device_lists.look_up(verifiers)
+        yield from self._jobs.wait(look_ups, limits.READING_PATIENCE)
 
     def _receive(self, event: Any) -> None:
         match event:
-            case {"type": str(kind), "sender": sender, "content": content} if kind in self._handlers and wire.is_name(
-                sender
-            ):
-                with self._context.skipping_bad_input(kind, sender):
-                    self._handlers[kind](sender, content)
+            case {"type": str(kind), "sender": sender, "content": content} if kind in self._handlers:
+                size = _size_of(content)
+                if wire.is_name(sender) and self._strangers.can_afford(sender, size):
+                    self._context.input_bytes += size
+                    with (
+                        self._strangers.charging(sender, limits.STRANGER_MESSAGE_BYTES),
+                        self._context.skipping_bad_input(kind, sender),
+                    ):
+                        self._handlers[kind](sender, content)
+
+    def _note_verifiers(self, mail: list[Any]) -> set[str]:
+        """The users who open a verification. Its device may be one that we have not heard of."""
+        openers = (event for event in mail if dig(event, "type") in _VERIFICATION_OPENERS)
+        senders = {sender for event in openers if wire.is_name(sender := event.get("sender"))}
+        for sender in senders:
+            self._device_lists.doubt(sender)
+        return senders
 
     def _date_device(self, rooms: list[tuple[str, Any]]) -> None:
         """Our clock dated this device, and may have been ahead. An event's date and age give the server's time."""
@@ -80,14 +112,14 @@ class SyncReader:
             match list_at(room, "timeline", "events")[-1:]:
                 case [{"origin_server_ts": int(date), "unsigned": {"age": int(age)}}]:
                     times.append(max(date + age, 0))
-        if min(times) < self._store.get("created"):
-            self._store.set(created=min(times))
+        if min(times) < self._state.created:
+            self._state.created = min(times)
 
     def _apply_redactions(self, room_id: str, room: Any) -> None:
         for event in list_at(room, "timeline", "events"):
             if dig(event, "type") == "m.room.redaction":
                 for target in filter(wire.is_name, (event.get("redacts"), dig(event, "content", "redacts"))):
-                    self._timeline.forget(room_id, target)
+                    self._store.waiting.delete(room_id, target)
 
     def _note_key_counts(self, body: dict[str, Any]) -> None:
         with self._context.skipping_bad_input("key counts", "the server"):
@@ -96,3 +128,11 @@ class SyncReader:
                 None if counts is None else wire.parse(counts, dict[str, wire.Time]),
                 None if unused is None else wire.parse(unused, list[str]),
             )
+
+
+def _size_of(content: object) -> int:
+    """As JSON. What cannot be written as JSON is refused before anything is stored."""
+    try:
+        return len(msgspec.json.encode(content))
+    except wire.MALFORMED:
+        return 0

@@ -16,7 +16,7 @@ from nio.crypto import OlmDevice
 from nio.crypto import Sas as StockSas
 from unpaddedbase64 import decode_base64, encode_base64
 
-from ..._machine.context import logger
+from ..._machine import logger
 
 _MAC = "hkdf-hmac-sha256.v2"
 _OLD_MAC = "hkdf-hmac-sha256"

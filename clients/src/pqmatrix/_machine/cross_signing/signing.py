@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from ..._core import CrossSigningKey
 from ..._types import CrossSigningError
-from ..base.flows import Flow, RequestFailed, call, client_path
+from ..base.flows import Flow, RequestFailed, call, client_path, compute
 from ..context import Part
+from ..identities.signatures import is_signed, sign, signed_bytes
 from ..prekeys.publish_stock import StockPublisher
 from .secret_storage import SecretStorage, Unlocked
-from .signatures import is_signed, sign, signed_bytes
 
 _Json = dict[str, Any]
 _SELF_SIGNING = "m.cross_signing.self_signing"
@@ -39,7 +39,7 @@ class Published(NamedTuple):
 @dataclass
 class CrossSigning(Part):
     _stock: StockPublisher
-    storage: SecretStorage
+    _storage: SecretStorage
 
     def published(self) -> Flow[Published]:
         me = self._context.me
@@ -53,7 +53,35 @@ class CrossSigning(Part):
         device = {**self._stock.device_keys(), "signatures": listed.get("signatures")}
         return Published(_public(master), key, is_signed(device, me.user_id, key, key), devices)
 
-    def sign_with_stored_key(self, published: Published, storage: Unlocked) -> Flow[None]:
+    def sign_device(
+        self, recovery_key: str | None, password: str | None, *, renew: bool, replace: bool
+    ) -> Flow[str | None]:
+        """Use the account's keys if it has any, and else make them. Returns the recovery key if one was made."""
+        published = yield from self.published()
+        if published.is_device_signed and not (renew or replace):
+            return None
+        if renew and not published.master_key:
+            raise CrossSigningError("The account has no cross-signing keys to renew")
+        storage, unlocked = (yield from self._storage.find()), None
+        if storage and recovery_key:
+            unlocked = yield from compute(lambda: storage.unlock(recovery_key))
+        if not (replace or unlocked):
+            if storage:
+                raise CrossSigningError("The account has a recovery key, which is needed to sign this device")
+            if published.master_key:
+                raise CrossSigningError(
+                    "The account has cross-signing keys but no recovery key; make one on a device that holds them"
+                )
+        if replace or not (unlocked and published.master_key):
+            # Without the password, the server itself refuses to replace keys that appeared meanwhile.
+            return (yield from self._create(unlocked, password if replace else None))
+        if renew:
+            yield from self._renew(published, unlocked, password)
+        else:
+            yield from self._sign_with_stored_key(published, unlocked)
+        return None
+
+    def _sign_with_stored_key(self, published: Published, storage: Unlocked) -> Flow[None]:
         yield from self._sign_devices((yield from self._load(storage, "self_signing", published.self_signing_key)), {})
         # Synapse answers 200, and keeps the void signature, if this key has signed the device id before.
         if not (yield from self.published()).is_device_signed:
@@ -62,25 +90,25 @@ class CrossSigning(Part):
                 "same key. Renew the self-signing key, or log in as a new device"
             )
 
-    def renew(self, published: Published, storage: Unlocked, password: str | None) -> Flow[None]:
+    def _renew(self, published: Published, storage: Unlocked, password: str | None) -> Flow[None]:
         """A new self-signing key under the same master key, which signs all that the old one did, and us."""
         master, key = (yield from self._load(storage, "master", published.master_key)), CrossSigningKey()
         # The stored key, not one that the server names. It is overwritten last, so a retry finds the same devices.
-        old, user_id = (yield from self.storage.load(storage, _SELF_SIGNING)).public, self._context.me.user_id
+        old, user_id = (yield from self._storage.load(storage, _SELF_SIGNING)).public, self._context.me.user_id
         signed = {name: keys for name, keys in published.other_devices.items() if is_signed(keys, user_id, old, old)}
         yield from self._publish({"self_signing": key}, master, password)
         yield from self._sign_devices(key, signed)
-        yield from self.storage.store(storage, _SELF_SIGNING, key)
+        yield from self._storage.store(storage, _SELF_SIGNING, key)
 
     def _load(self, storage: Unlocked, usage: str, published_key: str) -> Flow[CrossSigningKey]:
-        key = yield from self.storage.load(storage, f"m.cross_signing.{usage}")
+        key = yield from self._storage.load(storage, f"m.cross_signing.{usage}")
         if key.public != published_key:
             raise CrossSigningError(
                 "The account's secret storage holds other cross-signing keys than the published ones"
             )
         return key
 
-    def create(self, storage: Unlocked | None, password: str | None) -> Flow[str | None]:
+    def _create(self, storage: Unlocked | None, password: str | None) -> Flow[str | None]:
         """Make new keys. Without `storage`, also make that, and return its recovery key."""
         if storage and not storage.is_checked:
             raise CrossSigningError(
@@ -92,11 +120,11 @@ class CrossSigning(Part):
         recovery_key = None
         try:
             if storage is None:
-                storage, recovery_key = yield from self.storage.create()
+                storage, recovery_key = yield from self._storage.create()
             for usage, key in keys.items():
-                yield from self.storage.store(storage, f"m.cross_signing.{usage}", key)
+                yield from self._storage.store(storage, f"m.cross_signing.{usage}", key)
             if recovery_key:
-                yield from self.storage.make_default(storage)
+                yield from self._storage.make_default(storage)
             # Last, so that a set-up which broke off never looks finished.
             yield from self._sign_devices(keys["self_signing"], {})
         except RequestFailed as error:

@@ -10,11 +10,10 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import base58
 from msgspec import Meta, Struct
-from unpaddedbase64 import decode_base64
 
 from ..._core import CrossSigningKey, StorageKey
 from ..._types import CrossSigningError
-from ..base import wire
+from ..base import limits, wire
 from ..base.flows import Flow, RequestFailed, call, client_path
 from ..context import Part
 
@@ -32,8 +31,7 @@ class _Default(Struct):
 
 class _Stretching(Struct):
     salt: str
-    # Ten times what Element uses.
-    iterations: Annotated[int, Meta(ge=1, le=5_000_000)]
+    iterations: Annotated[int, Meta(ge=1, le=limits.MAX_ROUNDS)]
 
 
 class _Description(Struct):
@@ -83,7 +81,7 @@ class Storage(NamedTuple):
                     "That is no recovery key, or has a typing error. It is 48 characters, and case matters"
                 )
             if description.mac:
-                key.check(decode_base64(description.iv), decode_base64(description.mac))
+                key.check(wire.from_base64(description.iv), wire.from_base64(description.mac))
         except wire.MALFORMED:
             raise CrossSigningError("Wrong recovery key or security phrase for this account") from None
         return Unlocked(self.id, key, bool(description.mac))
@@ -119,7 +117,7 @@ class SecretStorage(Part):
             raise CrossSigningError(f"The account's secret storage does not hold {name}")
         try:
             return storage.key.load(
-                name, (decode_base64(entry.iv), decode_base64(entry.ciphertext), decode_base64(entry.mac))
+                name, (wire.from_base64(entry.iv), wire.from_base64(entry.ciphertext), wire.from_base64(entry.mac))
             )
         except wire.MALFORMED:
             raise CrossSigningError(

@@ -1,0 +1,1 @@
+"""The account's cross-signing keys, and the secret storage that holds them."""

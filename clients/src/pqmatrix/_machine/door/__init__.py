@@ -1,0 +1,1 @@
+"""The door's groups of rarer operations, which `Machine` offers as attributes."""

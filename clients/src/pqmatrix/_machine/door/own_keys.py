@@ -1,0 +1,50 @@
+"""This device's identity and prekeys, and their cross-signing."""
+
+from ..base import wire
+from ..base.flows import Flow
+from ..parts import Parts
+from ..prekeys.publisher import HeldKeys
+
+
+class OwnKeyDoor:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.ed25519, self.curve25519 = parts.context.me.ed25519, parts.context.me.curve25519
+
+    @property
+    def is_identity_published(self) -> bool:
+        return self._parts.store.state.identity_published
+
+    @property
+    def is_publishing_due(self) -> bool:
+        return self._parts.publisher.is_due
+
+    @property
+    def olm_key_count(self) -> int:
+        """The classical one-time keys that the server last said it holds."""
+        return (self._parts.stock.counts or {}).get(wire.OLM_KEY_ALGORITHM, 0)
+
+    def sign(self, message: str) -> str:
+        """With Ed25519."""
+        return self._parts.context.keyring.sign(self._parts.store.state.account, [message.encode()])[0]
+
+    def publish(self) -> Flow[None]:
+        """Publish what is due, whatever the back-off says."""
+        return self._parts.publisher.publish()
+
+    def replace(self) -> Flow[None]:
+        """Replace every prekey that a thief may hold."""
+        return self._parts.publisher.replace_keys()
+
+    def held_by_server(self) -> Flow[HeldKeys]:
+        return self._parts.publisher.held_keys()
+
+    def is_cross_signed(self) -> Flow[bool]:
+        return (yield from self._parts.cross_signing.published()).is_device_signed
+
+    def cross_sign(
+        self, recovery_key: str | None, password: str | None, *, renew: bool, replace: bool
+    ) -> Flow[str | None]:
+        """Returns the account's recovery key if a new one was made."""
+        yield from self._parts.publisher.publish_identity()
+        return (yield from self._parts.cross_signing.sign_device(recovery_key, password, renew=renew, replace=replace))

@@ -1,0 +1,41 @@
+"""A room's policy and its outbound session."""
+
+from ..base.flows import Flow
+from ..parts import Parts
+
+
+class RoomDoor:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    def is_known(self, room_id: str) -> bool:
+        room = self._parts.rooms.get(room_id)
+        return bool(room.changes or room.encrypted)
+
+    def is_authenticated(self, room_id: str) -> bool:
+        """If so, a front end shows an unencrypted event only if it `needs_no_signature`."""
+        return self._parts.rooms.get(room_id).is_authenticated
+
+    def encrypted_ids(self) -> set[str]:
+        return self._parts.store.rooms.encrypted_ids()
+
+    def mark_encrypted(self, room_ids: set[str]) -> None:
+        """Nothing undoes this."""
+        for room_id in room_ids:
+            if not self._parts.store.rooms.get(room_id).encrypted:
+                self._parts.rooms.latch(room_id, {})
+
+    def set_policy(self, room_id: str, mode: str, min_kem: str | None) -> Flow[str]:
+        """Returns the id of the state event."""
+        return self._parts.tracker.set_policy(room_id, mode, min_kem)
+
+    def share(self, room_id: str, *, ignore_unverified: bool) -> Flow[set[tuple[str, str]]]:
+        """Share the key of the next message. Returns the users and devices that have it."""
+        return self._parts.sender.share(room_id, ignore_unverified=ignore_unverified)
+
+    def rekey(self, room_id: str, *, ignore_unverified: bool) -> Flow[set[tuple[str, str]]]:
+        """Like `share`, with a new epoch that also retires every other sender's epochs and sessions."""
+        return self._parts.sender.rekey(room_id, ignore_unverified=ignore_unverified)
+
+    def end_session(self, room_id: str) -> None:
+        self._parts.store.outbound.end(room_id)

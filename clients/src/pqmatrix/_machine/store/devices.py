@@ -1,0 +1,193 @@
+"""The `devices` and `signers` tables. A device has a row for each identity that its id has had."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from ..base.wire import Origin, Signer
+from .database import LIST, Tables, as_list
+
+# A user id and a device id.
+Address = tuple[str, str]
+
+
+class Trust(IntEnum):
+    """The first four are nio's."""
+
+    UNSET = 0
+    VERIFIED = 1
+    BLACKLISTED = 2
+    IGNORED = 3
+    # Took a verified identity's place. Gets no key until the application decides about it.
+    CHANGED = 4
+
+
+class Listing(IntEnum):
+    NEVER = 0  # known only from a handshake
+    LISTED = 1
+    REMOVED = 2
+
+
+class Pin(IntEnum):
+    """How far an identity can be relied on if Ed25519 and X25519 are broken."""
+
+    FIRST_SIGHT = 0
+    # Has the id or a classical key of a post-quantum device that we saw before it.
+    VIOLATION = 1
+    COMPARED = 2
+
+
+class Identity(NamedTuple):
+    user_id: str
+    device_id: str
+    ed25519: str
+    curve25519: str
+    pq_identity: str
+
+
+class Device(NamedTuple):
+    id: int
+    user_id: str
+    device_id: str
+    ed25519: str
+    curve25519: str
+    pq_identity: str
+    # Both are empty for a classical device, and for an identity that we cannot read.
+    descriptor: bytes
+    digest: bytes
+    display_name: str
+    listing: int
+    trust: int
+    downgraded: bool
+    suite: int  # of its rotating key; 0 until we have seen one
+    pin: int
+
+    @property
+    def address(self) -> Address:
+        return self.user_id, self.device_id
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.user_id, self.curve25519, self.ed25519)
+
+    @property
+    def is_listed(self) -> bool:
+        return self.listing == Listing.LISTED
+
+    @property
+    def is_post_quantum(self) -> bool:
+        return bool(self.descriptor)
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether classical Olm may be used with it at all."""
+        return not self.pq_identity and not self.downgraded
+
+    def is_verified(self, *, authenticated: bool) -> bool:
+        """Emoji verification uses Curve25519, which a quantum attacker can break.
+
+        So in an authenticated room only a compared fingerprint counts.
+        """
+        return self.trust == Trust.VERIFIED and (self.pin == Pin.COMPARED or not authenticated)
+
+    def is_undecided(self, *, authenticated: bool) -> bool:
+        """Whether it gets keys only from a sender who ignores unverified devices."""
+        return self.trust in (Trust.UNSET, Trust.VERIFIED) and not self.is_verified(authenticated=authenticated)
+
+    @property
+    def may_get_keys(self) -> bool:
+        is_usable = self.is_post_quantum or self.is_classical
+        return is_usable and self.is_listed and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
+
+
+_COLUMNS = ", ".join(Device._fields)
+
+
+class DeviceRows(Tables):
+    """Rows are never deleted, since they are the pins. Unless a method says otherwise, it returns unlisted ones too."""
+
+    def get(self, row_id: int) -> Device:
+        return self._where("id = ?", row_id)[0]
+
+    def by_ids(self, row_ids: Iterable[int]) -> list[Device]:
+        return self._where(f"id IN {LIST}", as_list(row_ids))
+
+    def everyones(self) -> list[Device]:
+        return self._where("TRUE")
+
+    def of_user(self, user_id: str) -> list[Device]:
+        return self._where("user_id = ?", user_id)
+
+    def at(self, user_id: str, device_id: str) -> list[Device]:
+        """Oldest first."""
+        return self._where("user_id = ? AND device_id = ? ORDER BY id", user_id, device_id)
+
+    def with_ed25519(self, ed25519: str) -> list[Device]:
+        return self._where("ed25519 = ?", ed25519)
+
+    def with_curve25519(self, user_id: str, curve25519: str) -> list[Device]:
+        return self._where("user_id = ? AND curve25519 = ?", user_id, curve25519)
+
+    def listed(self, user_ids: Iterable[str]) -> list[Device]:
+        return self._where(f"user_id IN {LIST} AND listing = ?", as_list(user_ids), Listing.LISTED)
+
+    def listed_by_hint(self, user_id: str, hint: str) -> list[Device]:
+        """`hint` is a device id, a Curve25519 key or a digest in hex."""
+        condition = "user_id = ? AND listing = ? AND ? IN (device_id, curve25519, lower(hex(digest)))"
+        return self._where(condition, user_id, Listing.LISTED, hint)
+
+    def likeliest(self, user_id: str, limit: int) -> list[Device]:
+        """Of the listed ones, first those that we have a session with, and then the newest."""
+        return self._where(
+            """user_id = ? AND listing = ? ORDER BY EXISTS (SELECT 1 FROM channels WHERE device = devices.id)
+               OR EXISTS (SELECT 1 FROM olm_sessions WHERE olm_sessions.curve25519 = devices.curve25519) DESC, id DESC
+               LIMIT ?""",
+            *(user_id, Listing.LISTED, limit),
+        )
+
+    def verified(self, user_id: str) -> list[Device]:
+        return self._where("user_id = ? AND listing = ? AND trust = ?", user_id, Listing.LISTED, Trust.VERIFIED)
+
+    def add(self, identity: Identity, descriptor: bytes, digest: bytes, pin: Pin) -> Device:
+        row_id = self._db.value(
+            """INSERT INTO devices (user_id, device_id, ed25519, curve25519, pq_identity, descriptor, digest, pin)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+            *(*identity, descriptor, digest, pin),
+        )
+        return Device(row_id, *identity, descriptor, digest, "", Listing.NEVER, Trust.UNSET, False, 0, pin)
+
+    def update(self, device: Device) -> None:
+        self._db.run(
+            "UPDATE devices SET listing = ?, trust = ?, downgraded = ?, display_name = ?, pin = ? WHERE id = ?",
+            *(device.listing, device.trust, device.downgraded, device.display_name, device.pin, device.id),
+        )
+
+    def set_trust(self, devices: Iterable[Device], trust: Trust) -> None:
+        self._db.run(f"UPDATE devices SET trust = ? WHERE id IN {LIST}", trust, as_list(d.id for d in devices))
+
+    def set_suites(self, suites: dict[int, int]) -> None:
+        sql = "UPDATE devices SET suite = ?2 WHERE id = ?1 AND suite != ?2"
+        self._db.run_many(sql, suites.items())
+
+    def unlist(self, devices: Iterable[Device]) -> None:
+        if listed := [device.id for device in devices if device.is_listed]:
+            self._db.run(f"UPDATE devices SET listing = ? WHERE id IN {LIST}", Listing.REMOVED, as_list(listed))
+
+    def _where(self, condition: str, *parameters: object) -> list[Device]:
+        return list(map(Device._make, self._db.run(f"SELECT {_COLUMNS} FROM devices WHERE {condition}", *parameters)))
+
+
+class SignerRows(Tables):
+    def get(self, device: int) -> Signer:
+        sql = "SELECT descriptor, key FROM signers JOIN devices ON id = device WHERE device = ?"
+        return Signer(*self._db.run(sql, device)[0])
+
+    def add(self, device: int, checked_key: bytes) -> None:
+        self._db.run("INSERT OR IGNORE INTO signers (device, key) VALUES (?, ?)", device, checked_key)
+
+    def attested_hashes(self, device: int) -> bytes:
+        return self._db.value("SELECT prekeys FROM signers WHERE device = ?", device) or b""
+
+    def save_attestations(self, rows: Iterable[tuple[int, bytes, bytes]]) -> None:
+        """Each is a device, its checked ML-DSA key, and the hashes of its prekeys."""
+        self._db.run_many("REPLACE INTO signers (device, key, prekeys) VALUES (?, ?, ?)", rows)

@@ -1,0 +1,87 @@
+"""The `state` table: single values, each under the name of its attribute. Never rename one."""
+
+from typing import Generic, TypeVar
+
+from .database import Tables
+
+T = TypeVar("T")
+
+
+class _Value(Generic[T]):
+    def __init__(self, default: T) -> None:
+        self._default = default
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, state: "State", _: type) -> T:
+        value = state._db.value("SELECT value FROM state WHERE name = ?", self._name)
+        if value is None:
+            return self._default
+        stored: T = bool(value) if isinstance(self._default, bool) else value  # type: ignore[assignment]
+        return stored
+
+    def __set__(self, state: "State", value: T) -> None:
+        state._db.run(
+            """INSERT INTO state (name, value) VALUES (?, ?)
+               ON CONFLICT DO UPDATE SET value = excluded.value WHERE value IS NOT excluded.value""",
+            *(self._name, value),
+        )
+
+
+class State(Tables):
+    """Reading an attribute reads the store, and setting one writes it."""
+
+    # The device. `created` is 0 for one that came from a stock nio store.
+    keyring = _Value(b"")
+    account = _Value(b"")
+    created = _Value(0)
+    cleaned_up = _Value[int | None](None)
+    # The row ids of our own verified devices when we last looked, as JSON.
+    own_verified = _Value("[]")
+
+    # The last sync that we applied, and the last that the application has finished with.
+    received_token = _Value[str | None](None)
+    sync_token = _Value[str | None](None)
+    # The events that the application has seen of a sync that was cut short, as JSON.
+    handled_events = _Value[str | None](None)
+    # The token since which a filter may have hidden a room's policy. Empty if all policies are unknown.
+    policies_behind_since = _Value[str | None](None)
+
+    # Our rotating key. Lists of ids are concatenated.
+    suite = _Value(0)
+    rotating_id = _Value(b"")
+    rotating_key = _Value(b"")
+    rotating_date = _Value(0)
+    rotated_at = _Value[int | None](None)
+    former_rotating_ids = _Value(b"")
+    withdrawn_rotating_ids = _Value(b"")
+    # Someone has used a prekey that we do not hold, and we have not yet checked what the server hands out.
+    prekeys_in_doubt = _Value(False)
+    olm_keys_in_doubt = _Value(False)
+
+    # Publishing by the stock route.
+    identity_published = _Value(False)
+    stock_rotating_id = _Value(b"")
+    stock_pool = _Value(0)
+    withdraw_stock = _Value(False)
+    withdraw_olm = _Value(False)
+    olm_fallback = _Value("")
+    olm_fallback_date = _Value[int | None](None)
+    olm_fallback_published = _Value(False)
+
+    # The module.
+    module_present = _Value(False)
+    module_federates = _Value(False)
+    module_rotating_id = _Value(b"")
+    module_pool = _Value(0)
+    withdraw_module = _Value(False)
+    serial_sent = _Value(0)
+    serial_confirmed = _Value(0)
+    # Whether it may hold wraps for us.
+    mailbox_due = _Value(False)
+
+    # The vault that this device backs up to. Without a writer, new keys wait for the next vault.
+    vault_id = _Value[bytes | None](None)
+    vault_writer = _Value[bytes | None](None)
+    vault_parcels = _Value(0)

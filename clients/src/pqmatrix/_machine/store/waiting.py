@@ -1,0 +1,51 @@
+"""Room events whose key has not arrived (`waiting`), and notices that it was withheld (`withheld_received`)."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from ..base.encrypted_event import EncryptedEvent
+from .database import LIST, Tables, as_list
+
+
+class WaitingRows(Tables):
+    def add(self, room_id: str, event: EncryptedEvent, source: dict[str, Any], now: int) -> None:
+        self._db.run(
+            """INSERT INTO waiting (event_id, room_id, session_id, sender, created, event) VALUES (?, ?, ?, ?, ?, ?)
+               ON CONFLICT DO UPDATE SET ready = 0""",
+            *(event.event_id, room_id, event.content.session_id, event.sender, now, json.dumps(source)),
+        )
+
+    def get(self, room_id: str, event_id: str) -> Any:
+        source = self._db.value("SELECT event FROM waiting WHERE event_id = ? AND room_id = ?", event_id, room_id)
+        return None if source is None else json.loads(source)
+
+    def everything(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each with its room."""
+        return [(room_id, json.loads(event)) for room_id, event in self._db.run("SELECT room_id, event FROM waiting")]
+
+    def mark_ready(self, room_id: str, session_id: str) -> None:
+        sql = "UPDATE waiting SET ready = 1 WHERE session_id = ? AND room_id = ? AND NOT ready"
+        self._db.run(sql, session_id, room_id)
+
+    def ready_ids(self) -> set[tuple[str, str]]:
+        """Pairs of room and event."""
+        return set(self._db.run("SELECT room_id, event_id FROM waiting WHERE ready"))
+
+    def ready(self, but: Iterable[str], limit: int) -> list[tuple[str, dict[str, Any]]]:
+        """Each with its room, in the order in which they came."""
+        sql = f"""SELECT room_id, event FROM waiting INDEXED BY waiting_ready
+                  WHERE ready AND event_id NOT IN {LIST} ORDER BY ready, rowid LIMIT ?"""
+        return [(room_id, json.loads(event)) for room_id, event in self._db.run(sql, as_list(but), limit)]
+
+    def delete(self, room_id: str, event_id: str) -> None:
+        with self._db.transaction(durable=False):
+            self._db.run("DELETE FROM waiting WHERE event_id = ? AND room_id = ?", event_id, room_id)
+
+    def note_withheld(self, room_id: str, session_id: str, sender: str, now: int) -> None:
+        sql = "INSERT OR IGNORE INTO withheld_received (session_id, room_id, sender, created) VALUES (?, ?, ?, ?)"
+        self._db.run(sql, session_id, room_id, sender, now)
+
+    def is_withheld(self, room_id: str, session_id: str, sender: str) -> bool:
+        sql = "SELECT 1 FROM withheld_received WHERE (session_id, room_id, sender) = (?, ?, ?)"
+        return self._db.exists(sql, session_id, room_id, sender)
