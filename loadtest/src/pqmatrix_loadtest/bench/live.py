@@ -18,7 +18,7 @@ from pqmatrix._machine.base.wire import MEGOLM
 
 from ..homeserver import NO_CLAIM_LIMITS, Account, Homeserver
 from ..postgres import Postgres, find_postgres
-from .measure import check
+from .measure import BenchError
 from .options import Options
 from .report import Table
 
@@ -120,7 +120,8 @@ def log_in(make: type[nio.AsyncClient], url: str, account: Account, folder: Path
 
 
 def ok(response: Any) -> Any:
-    check(not isinstance(response, nio.ErrorResponse), f"a request failed: {response}")
+    if isinstance(response, nio.ErrorResponse):  # A sync takes long to print, so only a failure is printed.
+        raise BenchError(f"a request failed: {response}")
     return response
 
 

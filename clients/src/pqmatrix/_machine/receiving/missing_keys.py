@@ -34,8 +34,9 @@ class MissingKeys(Part):
         """Ask whoever can have the key: its sender, or only our own devices if it is older than this one."""
         was_for_us = event.origin_server_ts >= self._store.rooms.get(room_id).member_since
         if was_for_us and wire.is_name(room_id, wire.RoomId):
-            # Our clock may have dated this device, and be a time zone away from the server's.
-            ask_sender = event.origin_server_ts >= self._state.created - limits.DAY
+            # If only our clock has dated this device, that may be a time zone away from the server's.
+            margin = limits.CLOCK_SKEW if self._state.is_dated else limits.DAY
+            ask_sender = event.origin_server_ts >= self._state.created - margin
             if ask_sender or self._devices.own_verified():
                 self._add_request(room_id, event, ask_sender=ask_sender)
 

@@ -36,6 +36,8 @@ class State(Tables):
     keyring = _Value(b"")
     account = _Value(b"")
     created = _Value(0)
+    # 1 if the server's time was known within minutes of that, and so has corrected it. None until it is known.
+    is_dated = _Value[int | None](None)
     cleaned_up = _Value[int | None](None)
     # The row ids of our own verified devices when we last looked, as JSON.
     own_verified = _Value("[]")

@@ -107,13 +107,15 @@ class SyncReader(Part):
 
     def _date_device(self, rooms: list[tuple[str, Any]]) -> None:
         """Our clock dated this device, and may have been ahead. An event's date and age give the server's time."""
-        times = [self._context.now()]
+        now, created, times = self._context.now(), self._state.created, []
         for _, room in rooms:
             match list_at(room, "timeline", "events")[-1:]:
                 case [{"origin_server_ts": int(date), "unsigned": {"age": int(age)}}]:
                     times.append(max(date + age, 0))
-        if min(times) < self._state.created:
-            self._state.created = min(times)
+        if (times or now < created) and self._state.is_dated is None:
+            self._state.is_dated = int(0 <= now - created < limits.CLOCK_SKEW)
+        if (earliest := min([now, *times])) < created:
+            self._state.created = earliest
 
     def _apply_redactions(self, room_id: str, room: Any) -> None:
         for event in list_at(room, "timeline", "events"):

@@ -12,8 +12,9 @@ import nio.responses
 from nio.schemas import Checker, Schemas, validate_json
 
 _is_on = ContextVar("pqmatrix_quick_validation", default=False)
-# Only nio fills in a default inside a default. It never reads those of a sync.
-_SCHEMAS = {id(s) for s in vars(Schemas).values()} - {id(Schemas.room_power_levels), id(Schemas.delete_devices)}
+_SCHEMAS = {id(schema) for schema in vars(Schemas).values()}
+# These have a default inside a default, which compiled code fills in only at a second pass. nio reads none of a sync's.
+_NESTED_DEFAULTS = (id(Schemas.room_power_levels), id(Schemas.delete_devices))
 _FORMATS = {name: partial(Checker.conforms, format=name) for name in Checker.checkers}
 _compiled: dict[int, Callable[[Any], Any]] = {}
 
@@ -25,6 +26,8 @@ def _validate(instance: Any, schema: dict[str, Any]) -> None:
             _compiled[id(schema)] = fastjsonschema.compile(draft | schema, formats=_FORMATS, detailed_exceptions=False)
         try:
             _compiled[id(schema)](instance)
+            if id(schema) in _NESTED_DEFAULTS:
+                _compiled[id(schema)](instance)
             return
         except fastjsonschema.JsonSchemaValueException:
             pass  # nio has the last word, and raises the error that it expects.
