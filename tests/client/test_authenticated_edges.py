@@ -50,4 +50,8 @@ async def test_any_first_sight_pins_and_so_does_our_own_identity(world):
         ).pin
 
     real, other = (client.parts.context.me.pq_identity for client in (bob, carol))
-    assert [pin_of(bob, real), pin_of(bob, other), pin_of(alice, other)] == [Pin.FIRST_SIGHT, Pin.VIOLATION, Pin.VIOLATION]
+    assert [pin_of(bob, real), pin_of(bob, other), pin_of(alice, other)] == [
+        Pin.FIRST_SIGHT,
+        Pin.VIOLATION,
+        Pin.VIOLATION,
+    ]

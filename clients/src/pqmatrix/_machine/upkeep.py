@@ -154,7 +154,12 @@ class Upkeep(Part):
         yield from self._wait_briefly([(yield from self._start("delivery", self._deliver))])
 
     def _deliver(self) -> Flow[None]:
-        yield from self._backing_off("delivery of keys", partial(self._delivery.deliver_all, Attempt()))
+        def deliver() -> Flow[None]:
+            yield from self._delivery.deliver_all(attempt := Attempt())
+            if attempt.is_outage:
+                attempt.raise_failure()
+
+        yield from self._backing_off("delivery of keys", deliver)
 
     def _send_queue(self) -> Flow[None]:
         """A job of its own each time, since an earlier one may be waiting for a silent request."""

@@ -134,10 +134,12 @@ class AsyncClient(VaultMethods, CrossSigningMethods, SyncLoop):
     async def close(self) -> None:
         """Also ends `sync_forever`, finishes the upkeep, and lets go of the store until this client is used again."""
         self._end_sync_forever()
+        self._closers += 1
         try:
             await self._finish_upkeep()
             await self._last_backup()
         finally:
+            self._closers -= 1
             await self._let_go()
 
     async def logout(self, all_devices: bool = False) -> nio.LogoutResponse | nio.LogoutError:

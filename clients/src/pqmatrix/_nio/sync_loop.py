@@ -1,7 +1,7 @@
 """`sync_forever`. Unlike nio's, it backs off while syncs fail, and no other request holds up the next sync."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any
 
 import nio
@@ -41,9 +41,15 @@ class _Chores:
         for name in [name for name, task in self._running.items() if task.done()]:
             self._running.pop(name).result()
 
-    def cancel(self) -> None:
+    async def finish(self) -> None:
+        if self._running:
+            await asyncio.wait(self._running.values())
+        self.collect()
+
+    def cancel(self, but: Collection[object]) -> None:
         for task in self._running.values():
-            task.cancel()
+            if task not in but:
+                task.cancel()
 
     async def _run(self, name: str, chore: _Chore) -> None:
         result = await chore()
@@ -59,6 +65,10 @@ class SyncLoop(MachineAccess):
     _interruptible: asyncio.Timeout | None = None
     _is_loop_closed = False
     _is_looping = False
+    # How many calls of `close` still need the connection and the store. Each lets go of them at its end.
+    _closers = 0
+    # The tasks that have closed the client during this loop. One may be a chore's, in a response callback.
+    _closed_by: tuple[object, ...] = ()
 
     async def sync_forever(
         self,
@@ -97,11 +107,15 @@ class SyncLoop(MachineAccess):
                 self.synced.clear()
                 if sleep := max(pause, loop_sleep_time or 0):
                     await self._unless_closed(asyncio.sleep(sleep / limits.SECOND))
+            # As in nio, a stop lets the requests that are under way and their callbacks finish.
+            await self._unless_closed(chores.finish())
         finally:
-            chores.cancel()
+            chores.cancel(but=self._closed_by)
+            self._closed_by = ()
             was_closed = self._is_loop_closed
             self._is_looping = self._is_loop_closed = self._stop_sync_forever = False
-            if was_closed:  # The last sync's callbacks may have opened the store and the connection again.
+            # The last sync's callbacks may have opened the store and the connection again.
+            if was_closed and not self._closers:
                 await self._let_go()
 
     def _due_chores(self) -> Iterator[tuple[str, _Chore]]:
@@ -129,6 +143,7 @@ class SyncLoop(MachineAccess):
         """A sync whose events are reaching the application is left to finish."""
         if self._is_looping:
             self._is_loop_closed = self._stop_sync_forever = True
+            self._closed_by += (asyncio.current_task(),)
             if self._interruptible and not self._interruptible.expired() and not self._syncs_in_hand:
                 self._interruptible.reschedule(0)
 

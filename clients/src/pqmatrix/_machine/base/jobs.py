@@ -1,7 +1,7 @@
 """Runs flows side by side, so that a slow request holds up only the work that needs its answer."""
 
 from collections import deque
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ class Job:
 
     steps: int = 0
     is_done: bool = False
-    # The longest wait in which it made no step. Nobody with so little patience waits for it again.
+    # The longest wait in vain since its last step. Nobody with so little patience waits for it until it goes on.
     silence: int = 0
     failure: Exception | None = None
 
@@ -30,6 +30,7 @@ class Jobs:
     def __init__(self) -> None:
         self._running: dict[Hashable, Job] = {}
         self._queues: dict[Hashable, deque[object]] = {}
+        self._in_hand: set[Hashable] = set()
 
     def get(self, name: Hashable) -> Job | None:
         return self._running.get(name)
@@ -53,7 +54,7 @@ class Jobs:
             result = yield PAUSE
             while True:
                 step = flow.send(result)
-                job.steps += 1
+                job.steps, job.silence = job.steps + 1, 0
                 result = yield step
         except StopIteration:
             pass
@@ -108,6 +109,17 @@ class Jobs:
             queue.remove(ticket)
             if not queue:
                 del self._queues[name]
+
+    def after_others(self, names: set[Hashable], work: Callable[[], Flow[T]]) -> Flow[T]:
+        """First wait briefly for the flows that work on any of these names, since that may leave less to do."""
+        if not self._in_hand.isdisjoint(names):
+            yield Wait(lambda: self._in_hand.isdisjoint(names), limits.BRIEF_WAIT)
+        taken = names - self._in_hand
+        self._in_hand |= taken
+        try:
+            return (yield from work())
+        finally:
+            self._in_hand -= taken
 
 
 def first_failure(jobs: Collection[Job]) -> RequestFailed | None:

@@ -44,16 +44,25 @@ class DeviceLists(Part):
         self._queries: dict[str, Job] = {}
         # The users whose server did not answer last time, and has not reported a change since.
         self._silent: set[str] = set()
+        # The users whose latest query has left, and those of them for whom it is too old, since news came after it.
+        self._asked: set[str] = set()
+        self._overtaken: set[str] = set()
 
     def mark_stale(self, user_ids: Collection[str]) -> None:
         if user_ids:
             self._store.users.mark_stale(user_ids)
             self._silent.difference_update(user_ids)
+            self._overtaken |= self._asked.intersection(user_ids)
+
+    def mark_all_stale(self) -> None:
+        self._store.users.mark_all_stale()
+        self._overtaken |= self._asked
 
     def doubt(self, user_id: str) -> None:
         """A device that we do not know has spoken, so we may have missed news of it."""
         if self._throttles.allow(f"query {user_id}", limits.REQUESTS):
             self._store.users.mark_stale([user_id])
+            self._overtaken |= self._asked & {user_id}
 
     def due(self, user_ids: Iterable[str]) -> list[str]:
         """Those for whom a query is worth making, or worth waiting for."""
@@ -89,17 +98,26 @@ class DeviceLists(Part):
 
     def _start(self, lots: Iterable[list[str]], total: QueryAnswer) -> Flow[dict[str, Job]]:
         self._queries = {user: job for user, job in self._queries.items() if not job.is_done}
+        self._asked.intersection_update(self._queries)
+        self._overtaken &= self._asked
         jobs: dict[str, Job] = {}
         for lot in lots:
-            new, job = [user_id for user_id in lot if not self.is_being_queried(user_id)], Job()
+            new, job = [user for user in lot if user in self._overtaken or not self.is_being_queried(user)], Job()
+            earlier = {self._queries[user_id] for user_id in new if self.is_being_queried(user_id)}
+            self._asked.difference_update(new)
+            self._overtaken.difference_update(new)
             self._queries |= dict.fromkeys(new, job)
             jobs |= {user_id: self._queries[user_id] for user_id in lot}
             if new:
-                yield from self._jobs.start(self._query(new, total), job=job)
+                yield from self._jobs.start(self._query(new, earlier, total), job=job)
         return jobs
 
-    def _query(self, user_ids: Sequence[str], total: QueryAnswer) -> Flow[None]:
+    def _query(self, user_ids: Sequence[str], earlier: set[Job], total: QueryAnswer) -> Flow[None]:
+        if earlier:
+            yield from self._jobs.wait_at_most(earlier, None)
+            user_ids = self._store.users.due(user_ids, self._context.now())
         for batch in batches(user_ids):
+            self._asked.update(batch)
             with self._store.transaction(durable=False):
                 self._store.users.track(batch)
                 changes = self._store.users.changes(batch)

@@ -36,7 +36,11 @@ class Channels(Part):
         return [device for device in devices if device.id not in present]
 
     def open_missing(self, devices: Sequence[Device], floor: Floor, attempt: Attempt) -> Flow[None]:
-        return self.open(self.lacking(devices, floor), floor, attempt)
+        lacking = self.lacking(devices, floor)
+        return self._jobs.after_others(
+            {("channel", device.id) for device in lacking},
+            lambda: self.open(self.lacking(lacking, floor), floor, attempt),
+        )
 
     def open(self, devices: Sequence[Device], floor: Floor, attempt: Attempt) -> Flow[None]:
         """Start a channel with each device that has a usable prekey."""

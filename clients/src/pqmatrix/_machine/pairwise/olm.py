@@ -65,7 +65,10 @@ class Olm(Part):
         return [d for d in devices if not self._store.olm_sessions.for_sending(d.curve25519, d.ed25519)]
 
     def open_missing(self, devices: Sequence[Device], attempt: Attempt) -> Flow[None]:
-        return self.open(self.lacking(devices), attempt)
+        lacking = self.lacking(devices)
+        return self._jobs.after_others(
+            {("olm", device.id) for device in lacking}, lambda: self.open(self.lacking(lacking), attempt)
+        )
 
     def open(self, devices: Sequence[Device], attempt: Attempt) -> Flow[None]:
         for batch in batches(devices):

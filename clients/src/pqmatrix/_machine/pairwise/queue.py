@@ -75,7 +75,9 @@ class ToDeviceQueue(Part):
         """
         started: list[Job] = []
         while self._store.queue.has_any(session):
-            ready, flying = self._plan(attempt, session, force)
+            if not (plan := self._plan(attempt, session, force)):
+                continue
+            ready, flying = plan
             flying = [job for job in flying if job.is_worth(limits.PATIENCE)]
             # Each caller can have one on its way, so that others' silent requests cannot take every place.
             places = max(set(flying).isdisjoint(started), limits.PARALLEL_TO_DEVICE_REQUESTS - len(flying))
@@ -90,8 +92,8 @@ class ToDeviceQueue(Part):
             if not any(job.is_done for job in flying):
                 yield from self._jobs.wait_for_step(flying)
 
-    def _plan(self, attempt: Attempt, session: int | None, force: bool) -> tuple[list[QueuedRequest], list[Job]]:
-        """The requests that can go now, and the jobs of those that are on their way."""
+    def _plan(self, attempt: Attempt, session: int | None, force: bool) -> tuple[list[QueuedRequest], list[Job]] | None:
+        """The requests that can go now, and the jobs of those that are on their way. None if it had to split one."""
         ready, flying = [], []
         # The devices with an earlier request, and those of them for whom it has failed or is on its way.
         taken, stuck = set[Address](), set[Address]()
@@ -105,7 +107,7 @@ class ToDeviceQueue(Part):
                 stuck |= addresses
             elif not addresses.isdisjoint(stuck):
                 self._split(request, addresses - stuck)
-                return self._plan(attempt, session, force)
+                return None
             elif addresses.isdisjoint(taken):
                 ready.append(request)
             taken |= addresses

@@ -65,6 +65,9 @@ class Publisher(Part):
             except RequestFailed:
                 if not self._state.identity_published:
                     raise
+        elif (self._prekeys.is_rotation_due or not self._stock.has_rotating_key) and self.is_due:
+            # A device that only sends has no upkeep, and must still replace its rotating key.
+            yield from self._jobs.start(self._throttles.backing_off("publishing of keys", self.publish()), "publishing")
 
     def replace_keys(self) -> Flow[None]:
         """Replace every prekey that a thief may hold, those of our unanswered requests too."""

@@ -51,6 +51,8 @@ class _Session:
     events: dict[int, EncryptedEvent] = field(default_factory=dict)
     # The claims that have opened one of them.
     used: set[int] = field(default_factory=set)
+    # Whether one of them has lowered a label since the claims were read.
+    was_lowered: bool = False
 
 
 @dataclass
@@ -179,7 +181,7 @@ class Decryption(Part):
         is_signed, key_ids = key.signer is not None, [key.id]
         if is_signed and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
-        if len(session.claims) > 1:  # Reading by one claim can lower the label of another.
+        if len(session.claims) > 1 or session.was_lowered:  # Reading by one claim can lower the label of another.
             key = key._replace(suite=self._store.inbound.suite(key.id))
             key_ids += [other.key.id for other in session.claims if other is not claim]
         admit = FirstRead.IN_FULL if is_signed else self._admit_unsigned(room, event, live=live)
@@ -191,7 +193,7 @@ class Decryption(Part):
         if event.content.relation and not is_authenticated:
             plaintext.content.setdefault("m.relates_to", event.content.relation)
         is_verified = claim.verified and first_read is FirstRead.IN_FULL
-        label = self._label(room, key, plaintext)
+        label = self._label(session, key, plaintext)
         return Decrypted(plaintext.type, plaintext.content, label, is_verified, key.origin.curve25519, is_authenticated)
 
     def _admit_unsigned(self, room: Room, event: EncryptedEvent, *, live: bool) -> FirstRead | None:
@@ -206,14 +208,15 @@ class Decryption(Part):
         is_new = live and not room.unsigned_syncs and not self._missing.is_waiting(room.room_id, event)
         return None if is_new else FirstRead.UNSIGNED
 
-    def _label(self, room: Room, key: InboundSession, plaintext: Plaintext) -> Protection:
+    def _label(self, session: _Session, key: InboundSession, plaintext: Plaintext) -> Protection:
         declared = plaintext.declaration
         if declared is None:
             declared = key.suite if key.scope == Scope.ALL_EVENTS else self._labels.decide(key).suite
         suite = declared if type(declared) is int else 0
         if suite != key.suite and strength(suite) < strength(key.suite):
-            suite = suite if strength(suite) >= room.min_strength else 0
+            suite = suite if strength(suite) >= session.room.min_strength else 0
             self._inbound.lower(key, suite)
+            session.was_lowered = True
         return Protection.POST_QUANTUM if key.suite and suite else Protection.CLASSICAL
 
     def _has_valid_signature(self, key: InboundSession, event: EncryptedEvent) -> bool:

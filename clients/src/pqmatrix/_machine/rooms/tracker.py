@@ -17,7 +17,7 @@ from ..base import limits, wire
 from ..base.exchanges import RoomNews
 from ..base.flows import Flow, RequestFailed, call, client_path
 from ..base.policy import REQUIRED, PolicyError, write_policy
-from ..base.room_state import ENCRYPTION, MEMBER, StateEvent, is_whole_state, state_events
+from ..base.room_state import ENCRYPTION, MEMBER, VISIBILITY, StateEvent, is_whole_state, state_events
 from ..base.sync_body import dig, events_of, list_at, rooms_in, users_with_device_news
 from ..context import Part
 from ..identities.device_lists import DeviceLists
@@ -62,12 +62,21 @@ class RoomTracker(Part):
         self._joined: set[str] = set()
         # For each room whose state is being fetched, what has taken recipients away since the request left.
         self._removals: dict[str, list[StateEvent]] = {}
+        # The removals that we have asked for, each with its moment, until a later fetch shows what came of them.
+        self._asked: dict[str, list[tuple[int, StateEvent]]] = {}
 
     def is_current(self, room: Room, as_of: int) -> bool:
         """Whether we hold what was true when the sync at the moment `as_of` came, or later."""
         follows_sync = self._is_fresh and room.behind_since is None
         was_fetched = self._last_fetch.get(room.room_id, 0) > as_of
         return bool(room.loaded) and room.room_id not in self._in_doubt and (follows_sync or was_fetched)
+
+    def sure_recipients(self, room: Room) -> set[str]:
+        """Less those whom we have asked to remove. That request may have failed, so the store keeps them."""
+        asked = [event for _, event in self._asked.get(room.room_id, ())]
+        if any(event.type == VISIBILITY for event in asked):
+            room = room._replace(invitees_read=False)
+        return set(self._store.rooms.recipient_users(room)) - {event.state_key for event in asked}
 
     def apply_sync(self, body: dict[str, Any], since: str | None, link: Link, hidden: Hidden) -> None:
         """Call `sync_was_saved` once the transaction has been committed."""
@@ -76,7 +85,7 @@ class RoomTracker(Part):
             self._joined.clear()
         if not link.continues:
             self._last_break = self.last_sync
-            self._store.users.mark_all_stale()
+            self._device_lists.mark_all_stale()
             self._store.rooms.unload_all()
         if hidden is Hidden.ANYTHING:
             self._last_hiding_sync = self.last_sync
@@ -107,7 +116,10 @@ class RoomTracker(Part):
         """The next send must respect our own kick or policy, even if no sync has shown it yet."""
         if news.is_own_change:
             self._ahead_of_sync.add(news.room_id)
-            self._note_change(news.room_id, news.asked)
+            self._note_change(news.room_id)
+            removals = [(next(self._moments), event) for event in news.asked if event.removes_recipients]
+            if removals and self._store.rooms.get(news.room_id).encrypted:
+                self._asked.setdefault(news.room_id, []).extend(removals)
         if news.state:
             self._rooms.latch_from(news.room_id, news.state)
         if news.history:
@@ -281,6 +293,8 @@ class RoomTracker(Part):
 
     def _note_fetch(self, room_id: str, started: int) -> None:
         self._ahead_of_sync.add(room_id)
+        if later := [(moment, event) for moment, event in self._asked.pop(room_id, ()) if moment > started]:
+            self._asked[room_id] = later
         if self._last_change.get(room_id, 0) < started:
             self._last_fetch[room_id] = started
             self._in_doubt.discard(room_id)

@@ -39,8 +39,7 @@ class Delivery(Part):
 
     def has_work(self, session: OutboundSession) -> bool:
         if self._store.shares.owed(session.id) and (
-            self._due(session, limits.BACKOFF_MAX)
-            or any(job.is_worth(limits.PATIENCE) for job in self._jobs_for(session))
+            self._due_for_send(session) or any(job.is_worth(limits.PATIENCE) for job in self._jobs_for(session))
         ):
             return True
         return self._store.queue.has_any(session.id)
@@ -50,7 +49,7 @@ class Delivery(Part):
 
     def deliver(self, session: OutboundSession, attempt: Attempt) -> Flow[None]:
         """For a send. It raises only if a request failed and nobody has the key, so one recipient stops no other."""
-        due = self._due(session, limits.BACKOFF_MAX)
+        due = self._due_for_send(session)
         needy = self._messages.needing_claims(session, due)
         ready = {session: [device for device in due if device.id not in needy]}
         jobs = yield from self._start(ready, attempt, session.id)
@@ -59,7 +58,7 @@ class Delivery(Part):
         yield from self._claims.wait(lots | self._jobs_for(session), attempt)
         if self._store.queue.has_any(session.id):
             yield from self._queue.flush(attempt, session.id, force=not self.served(session))
-        if attempt.failure and not self.served(session):
+        if attempt.failure and not self.served(session) and self._store.shares.recipients(session.id):
             raise attempt.failure
 
     def deliver_all(self, attempt: Attempt, *, force: bool = False) -> Flow[None]:
@@ -83,12 +82,18 @@ class Delivery(Part):
         self._serving = {job: debts for job, debts in self._serving.items() if not job.is_done}
         return {job: debts[session.id] for job, debts in self._serving.items() if session.id in debts}
 
-    def _due(self, session: OutboundSession, longest_rest: int) -> list[Device]:
+    def _due_for_send(self, session: OutboundSession) -> list[Device]:
+        """While nobody has the key, a failed request is made again at once, so that the send can report on it."""
+        retried = () if self._store.shares.has_settled(session.id) else (NoKey.REQUEST_FAILED,)
+        return self._due(session, limits.BACKOFF_MAX, retried)
+
+    def _due(self, session: OutboundSession, longest_rest: int, retried: Sequence[NoKey] = ()) -> list[Device]:
+        """A device rests after a failure, unless its cause is among `retried`."""
         owed = set(self._store.shares.owed(session.id))
         owed -= {device.id for lot in self._jobs_for(session).values() for device in lot}
-        failures, is_authenticated = self._store.shares.failures(owed), self._messages.floor(session).authenticated
-        if not is_authenticated:
-            failures = {device: failure for device, failure in failures.items() if failure.cause != NoKey.UNATTESTED}
+        if not self._messages.floor(session).authenticated:
+            retried = (*retried, NoKey.UNATTESTED)
+        failures = {device: f for device, f in self._store.shares.failures(owed).items() if f.cause not in retried}
         awake = [device for device in owed if not self._is_resting(failures.get(device), longest_rest)]
         congested = self._queue.congested()
         return [
@@ -115,18 +120,27 @@ class Delivery(Part):
     def _serve(self, debts: _Debts, attempt: Attempt, session_id: int | None) -> Flow[None]:
         # A device that gave no prekey for one session is not asked again for each of the others.
         failed: defaultdict[Floor, set[int]] = defaultdict(set)
+        before = self._store.shares.failures({device.id for devices in debts.values() for device in devices})
         for session, devices in debts.items():
             skipped = failed[self._messages.floor(session)]
             if devices := [device for device in devices if device.id not in skipped]:
                 yield from self._messages.queue(session, devices, attempt)
                 skipped.update(self._store.shares.owed(session.id, among=(device.id for device in devices)))
-        self._note_failures(set[int]().union(*failed.values()), attempt)
+        self._note_failures(set[int]().union(*failed.values()), before, attempt)
         yield from self._queue.flush(attempt, session_id)
 
-    def _note_failures(self, devices: Iterable[int], attempt: Attempt) -> None:
-        if causes := {device: attempt.causes.get(device, NoKey.NO_PREKEY) for device in devices}:
+    def _note_failures(self, devices: Iterable[int], before: dict[int, Undelivered], attempt: Attempt) -> None:
+        """Tries that fail side by side count as one. An outage says nothing about a device, so it counts as none."""
+        failures, now = {}, self._context.now()
+        for device in devices:
+            count, since = before[device][1:] if device in before else (0, now)
+            cause = attempt.causes.get(device, NoKey.NO_PREKEY)
+            failures[device] = (
+                Undelivered(cause, count, since) if attempt.is_outage else Undelivered(cause, count + 1, now)
+            )
+        if failures:
             with self._store.transaction(durable=False):
-                self._store.shares.note_failures(causes, self._context.now())
+                self._store.shares.set_failures(failures)
 
 
 def _restricted(debts: _Debts, lot: Sequence[Device]) -> _Debts:

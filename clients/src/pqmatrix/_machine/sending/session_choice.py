@@ -101,7 +101,7 @@ class SessionChoice(Part):
             if not is_current and (send.loads["state"] < limits.LOAD_TRIES or not room.loaded):
                 yield from self._load_state(send)
                 continue
-            users = set(self._store.rooms.recipient_users(room))
+            users = self._tracker.sure_recipients(room)
             # A sync that is older than our fetch can bring back someone who has left.
             users = users if is_current or send.ceiling is None else users & send.ceiling
             send.postponed = self._device_lists.due(users)

@@ -36,29 +36,36 @@ class OutgoingRequest(NamedTuple):
     latest: int
     ask_sender: bool
     tries: int
+    asked: int
     created: int
 
 
 _MISSING = "subject, room_id, name, user_id, device_hint, pq_only, latest, ask_sender"
-_COLUMNS = f"id, {_MISSING}, tries, created"
+_COLUMNS = f"id, {_MISSING}, tries, asked, created"
 _IS_DUE = "delay IS NOT NULL AND abs(? - asked) >= delay"
+# Changing `asked` keeps a try that is under way from postponing the request again.
+_DUE_NOW = "delay = 0, asked = asked - 1"
 
 
 class OutgoingRequestRows(Tables):
     """A request whose `delay` is null is closed: refused, answered in part, or made often enough."""
 
+    # A flow may hold a request while its row goes. So no new row gets an id that has been read.
+    _highest_read = 0
+
     def add(self, missing: Missing, now: int, *, delay: int = 0, at_once: bool = False) -> None:
         """A closed request opens again for a later message, since its sender may have admitted us meanwhile."""
         [(row_id, is_closed, asked, known)] = self._db.run(
-            f"""INSERT INTO wants ({_MISSING}, asked, delay, created) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            f"""INSERT INTO wants (id, {_MISSING}, asked, delay, created)
+                VALUES (max(?, (SELECT coalesce(max(id), 0) FROM wants)) + 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT DO UPDATE SET ask_sender = max(ask_sender, excluded.ask_sender)
                 RETURNING id, delay IS NULL, asked, latest""",
-            *(*missing, now, delay, now),
+            *(self._highest_read, *missing, now, delay, now),
         )
         if missing.latest > known:
             self._db.run("UPDATE wants SET latest = ? WHERE id = ?", missing.latest, row_id)
         if at_once or (is_closed and (missing.latest > known or abs(now - asked) >= limits.DAY)):
-            self._db.run("UPDATE wants SET tries = 0, delay = 0 WHERE id = ?", row_id)
+            self._db.run(f"UPDATE wants SET tries = 0, {_DUE_NOW} WHERE id = ?", row_id)
 
     def find(self, subject: Subject, room_id: str, name: str) -> list[OutgoingRequest]:
         return self._where("name = ? AND subject = ? AND room_id = ?", name, subject, room_id)
@@ -77,20 +84,20 @@ class OutgoingRequestRows(Tables):
 
     def note_try(self, request: OutgoingRequest, now: int, next_delay: int | None) -> None:
         self._db.run(
-            "UPDATE wants SET tries = ?, asked = ?, delay = ? WHERE id = ? AND delay IS NOT NULL",
-            *(request.tries + 1, now, next_delay, request.id),
+            "UPDATE wants SET tries = ?, asked = ?, delay = ? WHERE id = ? AND asked = ? AND delay IS NOT NULL",
+            *(request.tries + 1, now, next_delay, request.id, request.asked),
         )
 
     def hasten(self, user_id: str) -> None:
         """Our last requests to this user went into a broken channel."""
-        self._db.run("UPDATE wants SET delay = 0 WHERE delay IS NOT NULL AND user_id = ?", user_id)
+        self._db.run(f"UPDATE wants SET {_DUE_NOW} WHERE delay IS NOT NULL AND user_id = ?", user_id)
 
     def reopen_for_sessions(self) -> None:
-        self._db.run("UPDATE wants SET tries = 0, delay = 0 WHERE subject = ?", Subject.SESSION)
+        self._db.run(f"UPDATE wants SET tries = 0, {_DUE_NOW} WHERE subject = ?", Subject.SESSION)
 
     def ask_afresh(self) -> None:
         """Give up the answers that are on their way, and ask for them again."""
-        self._db.run("UPDATE wants SET tries = 0, delay = 0 WHERE id IN (SELECT want FROM awaited)")
+        self._db.run(f"UPDATE wants SET tries = 0, {_DUE_NOW} WHERE id IN (SELECT want FROM awaited)")
         self._db.run("DELETE FROM awaited")
 
     def await_answer(self, requests: Iterable[OutgoingRequest], prekey_id: bytes, device: int) -> None:
@@ -120,6 +127,7 @@ class OutgoingRequestRows(Tables):
 
     def _where(self, condition: str, *parameters: object) -> list[OutgoingRequest]:
         rows = self._db.run(f"SELECT {_COLUMNS} FROM wants WHERE {condition}", *parameters)
+        self._highest_read = max([self._highest_read, *(row[0] for row in rows)])
         return list(map(OutgoingRequest._make, rows))
 
 

@@ -72,6 +72,9 @@ class ShareRows(Tables):
         sql = f"SELECT device, owed FROM shares JOIN outbound ON id = session WHERE session = ? AND {_IS_NEEDED}"
         return dict(self._db.run(sql, session))
 
+    def has_settled(self, session: int) -> bool:
+        return self._db.exists("SELECT 1 FROM shares WHERE session = ? AND NOT owed", session)
+
     def settled(self, session: int) -> list[Address]:
         """The devices whose key has been queued or sent."""
         sql = "SELECT user_id, device_id FROM shares JOIN devices ON id = device WHERE session = ? AND NOT owed"
@@ -154,6 +157,12 @@ class ShareRows(Tables):
 
     def forget_failures(self, devices: Iterable[int]) -> None:
         self._db.run(f"DELETE FROM undelivered WHERE device IN {LIST}", as_list(devices))
+
+    def set_failures(self, failures: dict[int, Undelivered]) -> None:
+        self._db.run_many(
+            "REPLACE INTO undelivered (device, cause, failures, since) VALUES (?, ?, ?, ?)",
+            ((device, cause.name, count, since) for device, (cause, count, since) in failures.items()),
+        )
 
     def note_failures(self, causes: dict[int, NoKey], now: int) -> None:
         self._db.run_many(

@@ -83,6 +83,8 @@ class SyncHandler(ResponseReader):
         previous = self.next_batch
         body = vars(response).pop(BODY, None) or parsing.body_of(response)
         await driver.run(machine.receive_sync(body, since, sync_filter))
+        if self.next_batch == response.next_batch != since:
+            return  # Another answer to the same question has been handed over meanwhile.
         self.next_batch = response.next_batch
         try:
             unreadable = self._decrypt_timelines(crypto, response)
