@@ -111,7 +111,7 @@ class Parts:
             context, devices, lists, rooms, channels, olm, epochs, inbound, labels, unreachable
         )
 
-        post_quantum = PqToDevice(context, lists, rooms, peer_keys, channels, sealed_keys, answers, incoming)
+        post_quantum = PqToDevice(context, lists, rooms, peer_keys, channels, sealed_keys, answers, incoming, strangers)
         classical = OlmToDevice(context, lists, rooms, olm, inbound, answers, incoming)
         self.sync = sync = SyncReader(
             context, history, filters, tracker, stock, lists, strangers, sealed_keys, labels, post_quantum, classical

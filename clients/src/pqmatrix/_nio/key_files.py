@@ -34,6 +34,8 @@ def read(path: str, passphrase: str) -> list[Any]:
             raise ValueError("it holds no list of sessions")
     except RecursionError:
         raise nio.EncryptionError(f"Cannot read the key export {path}: it is nested too deeply") from None
+    except MemoryError:
+        raise nio.EncryptionError(f"Cannot read the key export {path}: it does not fit in memory") from None
     except (ValueError, IndexError) as error:
         cause = "the passphrase is wrong, or the file is damaged" if "HMAC" in str(error) else error
         raise nio.EncryptionError(f"Cannot read the key export {path}: {cause}") from error

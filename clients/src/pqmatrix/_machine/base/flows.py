@@ -149,6 +149,8 @@ def call(
         raise RequestFailed.of(request, response)
     try:
         return msgspec.json.decode(response.body, type=shape)
+    except RecursionError:
+        raise RequestFailed(f"{request} gave an answer that is nested too deeply to parse") from None
     except MALFORMED as error:
         raise RequestFailed(f"{request} gave a malformed answer: {error}") from error
 

@@ -155,7 +155,7 @@ SESSIONS_PER_DEVICE = 8
 # All that a stranger may ever make us store. The rest of 2 MB is for the step that crosses the line.
 STRANGER_BYTES = 1_500_000
 # What counts against that for work that stores nothing: each message of theirs, and each request for their sake.
-STRANGER_MESSAGE_BYTES = 200
+STRANGER_MESSAGE_BYTES = 1000
 STRANGER_REQUEST_BYTES = 4000
 # A generous figure for one device's row.
 DEVICE_BYTES = 1200

@@ -214,3 +214,11 @@ Payload = RoomKey | KeyRequest | EpochAnswer | SessionAnswer | Refusal | Repair
 decode_payload = msgspec.msgpack.Decoder(Payload).decode
 decode_header = msgspec.msgpack.Decoder(EpochHeader).decode
 encode = msgspec.msgpack.encode
+
+
+def json_size(value: object) -> int:
+    """0 for what cannot be written as JSON, since that is refused before anything is stored."""
+    try:
+        return len(msgspec.json.encode(value))
+    except MALFORMED:
+        return 0

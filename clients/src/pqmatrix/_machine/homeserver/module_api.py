@@ -155,5 +155,7 @@ class ModuleApi(Part):
             raise RequestFailed.of(request, response)
         try:
             return msgspec.msgpack.decode(response.body, type=shape)
+        except RecursionError:
+            raise RequestFailed(f"{request} gave an answer that is nested too deeply to parse") from None
         except wire.MALFORMED as error:
             raise RequestFailed(f"{request.path} gave a malformed answer: {error}") from error

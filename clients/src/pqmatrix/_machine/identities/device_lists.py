@@ -148,7 +148,7 @@ class DeviceLists(Part):
             for user_id, _ in changes
             if (entries := answer.device_keys.get(user_id)) is not None
             and wire.server_of(user_id) not in answer.failures
-            and self._strangers.can_afford(user_id, len(entries) * limits.DEVICE_BYTES)
+            and self._strangers.can_afford(user_id, _cost_of(entries))
         }
         verified = self._verify(lists)
         for user_id, count in changes:
@@ -181,6 +181,11 @@ class DeviceLists(Part):
             else:
                 logger.warning("Skipping the keys of device %r of %r: bad signature", identity.device_id, identity[0])
         return verified
+
+
+def _cost_of(entries: dict[str, Any]) -> int:
+    """At most what the devices take in the store. Their owner chooses how long their names are."""
+    return max(len(entries) * limits.DEVICE_BYTES, 2 * wire.json_size(entries))
 
 
 def _groups(changes: list[tuple[str, int]], answer: QueryAnswer) -> Iterator[list[tuple[str, int]]]:

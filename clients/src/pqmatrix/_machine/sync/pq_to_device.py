@@ -18,6 +18,7 @@ from ..receiving.sealed_keys import SealedKeys
 from ..rooms.state import Rooms
 from ..store.devices import Device, Pin
 from ..store.outgoing_requests import Missing
+from ..strangers import Strangers
 
 
 class _Content(Struct):
@@ -33,6 +34,7 @@ class PqToDevice(Part):
     _sealed_keys: SealedKeys
     _answers: Answers
     _incoming: IncomingRequests
+    _strangers: Strangers
 
     def receive(self, sender: str, content: object) -> None:
         self._open(sender, wire.from_base64(wire.parse(content, _Content).m))
@@ -88,7 +90,11 @@ class PqToDevice(Part):
     def _unpark(self, sender: str, channel_id: bytes) -> None:
         requests = self._store.outgoing_requests
         requests.remove(requests.find(Subject.CHANNEL, "", encode_base64(channel_id)))
+        before = self._store.used_bytes()
         for message in self._store.parked.take(sender, channel_id):
+            # A message can take far more room once it is open, and the caller charges only at the end.
+            if not self._strangers.can_afford(sender, self._store.used_bytes() - before):
+                break
             with self._context.skipping_bad_input("a parked message", sender):
                 self._open(sender, message)
 

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from ..base import limits, wire
 from ..base.flows import Flow
 from ..base.sync_body import dig, list_at, rooms_in
@@ -88,7 +86,7 @@ class SyncReader(Part):
     def _receive(self, event: Any) -> None:
         match event:
             case {"type": str(kind), "sender": sender, "content": content} if kind in self._handlers:
-                size = _size_of(content)
+                size = wire.json_size(content)
                 if wire.is_name(sender) and self._strangers.can_afford(sender, size):
                     self._context.input_bytes += size
                     with (
@@ -130,11 +128,3 @@ class SyncReader(Part):
                 None if counts is None else wire.parse(counts, dict[str, wire.Time]),
                 None if unused is None else wire.parse(unused, list[str]),
             )
-
-
-def _size_of(content: object) -> int:
-    """As JSON. What cannot be written as JSON is refused before anything is stored."""
-    try:
-        return len(msgspec.json.encode(content))
-    except wire.MALFORMED:
-        return 0

@@ -70,6 +70,8 @@ class ResponseReader(nio.AsyncClient):
             return {"errcode": "M_TOO_LARGE", "error": str(error)}
         except RecursionError:
             return {"errcode": "M_TOO_LARGE", "error": "The server's answer is nested too deeply to parse"}
+        except MemoryError:
+            return {"errcode": "M_TOO_LARGE", "error": "The server's answer does not fit in memory"}
         return failures.error_body(status, body) if body is None or status >= 300 else body
 
     async def create_matrix_response(
