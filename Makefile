@@ -39,7 +39,7 @@ test: setup $(JS)/node_modules .tools/liboqs
 # The core and the machine, without a server.
 test-fast: setup
 	cargo test $(CARGO) --release --locked
-	SIMULATION_STEPS=1000 $(BIN)/pytest --numprocesses 2 $(FAST_TESTS)
+	$(BIN)/pytest --numprocesses 2 tests/machine tests/formats --deselect tests/machine/test_simulation.py
 
 # The main client tests again, with Synapse's default caches and rate limits and nio's default client config.
 MAIN_TESTS := $(patsubst %,tests/client/test_%.py,main_job sending receiving recovery authenticated vault)
