@@ -1,0 +1,62 @@
+"""The commands, their options and their help."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeAlias
+
+from ..._types import ML_KEMS, MODES
+from . import account, messages, rooms, tools, trust, vault
+from .building import (
+    ROOM,
+    USER,
+    Commands,
+    add_command,
+    add_common_options,
+    add_group,
+    add_policy,
+    add_secret,
+    add_verified_only,
+    positive,
+)
+
+_EPILOG = """\
+to begin:
+  pqmatrix login @alice:example.org
+  pqmatrix room create Plans --invite @bob:example.org
+  pqmatrix chat
+
+exit codes:
+  0 done, 1 failed, 2 bad arguments or config, 3 login needed or refused,
+  4 server unreachable, 5 store locked or unreadable, 6 refused for safety"""
+
+
+def default_profile() -> str:
+    return os.environ.get("PQMATRIX_PROFILE") or "default"
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="pqmatrix",
+        description="Matrix with post-quantum end-to-end encryption.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"pqmatrix {version('pqmatrix')}")
+    add_common_options(parser)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    for topic in (account, messages, rooms, trust, vault, tools):
+        topic.add(commands)
+    defaults = argparse.Namespace(profile=default_profile(), json=False, verbose=False)
+    arguments, rest = parser.parse_known_args(argv, defaults)
+    # Before Python 3.13, argparse drops the text in `send ROOM -f FILE TEXT`.
+    if arguments.command == "send" and not any(word.startswith("-") and word != "-" for word in rest):
+        arguments.text = [*arguments.text, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if arguments.command is None:
+        parser.exit(2, parser.format_help())
+    return arguments
