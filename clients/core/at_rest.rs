@@ -10,10 +10,12 @@ use std::num::NonZeroU32;
 use aws_lc_rs::pbkdf2;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use vodozemac::Ed25519SecretKey;
 use vodozemac::megolm::GroupSessionPickle;
 use vodozemac::olm::{AccountPickle, SessionPickle};
 use zeroize::Zeroizing;
 
+use crate::bundle::AttachmentKey;
 use crate::channel::Channel;
 use crate::device::Identity;
 use crate::encoding::Reader;
@@ -40,7 +42,9 @@ macro_rules! stored {
 
 stored!(
     AccountPickle => "store-account",
+    AttachmentKey => "store-attachment-key",
     Channel => "store-channel",
+    Ed25519SecretKey => "store-user-signing",
     Epoch => "store-epoch",
     GroupSessionPickle => "store-outbound",
     PrekeySecret => "store-prekey",

@@ -36,6 +36,10 @@ impl StorageKey {
         .map(Self)
     }
 
+    pub(crate) fn expose(&self) -> &[u8; 32] {
+        self.0.expose()
+    }
+
     /// The IV and MAC by which other clients tell whether a recovery key is the right one.
     pub fn check_value(&self) -> Result<Encrypted> {
         self.encrypt("", &[0; 32])
@@ -78,7 +82,7 @@ impl StorageKey {
 }
 
 /// Encrypts and decrypts alike.
-fn counter_mode(cipher: &EncryptingKey, iv: [u8; 16], input: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
+pub(crate) fn counter_mode(cipher: &EncryptingKey, iv: [u8; 16], input: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
     let mut buffer = Zeroizing::new(input.to_vec());
     cipher.less_safe_encrypt(&mut buffer, EncryptionContext::Iv128(iv.into()))?;
     Ok(buffer)

@@ -138,6 +138,10 @@ impl Epoch {
     fn seal_key(&self, room_id: &str, sender: &Device, session_id: &[u8; 32], index: u32) -> Result<Secret> {
         let (room_id, sender) = (var(room_id.as_bytes())?, var(sender.descriptor)?);
         let context = hash("seal", &[&room_id, &sender, session_id, &index.to_be_bytes()]);
-        Secret::derive(self.psk.expose(), "seal", &[self.id, context].concat())
+        self.derive("seal", &context)
+    }
+
+    pub(crate) fn derive(&self, purpose: &str, context: &[u8; 32]) -> Result<Secret> {
+        Secret::derive(self.psk.expose(), purpose, &[self.id, *context].concat())
     }
 }

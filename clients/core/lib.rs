@@ -3,6 +3,7 @@
 //! It does no I/O and keeps no state between calls. `docs/protocol.md` specifies the formats.
 
 pub mod at_rest;
+pub mod bundle;
 pub mod channel;
 pub mod classical;
 pub mod cross_signing;
@@ -14,6 +15,7 @@ pub mod epoch;
 pub mod error;
 pub mod kem;
 pub mod megolm;
+pub mod person;
 pub mod pq_ratchet;
 pub mod pqxdh;
 pub mod prekey;

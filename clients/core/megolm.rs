@@ -42,7 +42,7 @@ impl RoomKey {
         Self::checked([&[EXPORTED][..], &index.to_be_bytes(), ratchet, session_id].concat())
     }
 
-    fn checked(bytes: Vec<u8>) -> Result<Self> {
+    pub(crate) fn checked(bytes: Vec<u8>) -> Result<Self> {
         let key = Self(Zeroizing::new(bytes));
         key.session()?;
         Ok(key)

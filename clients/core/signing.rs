@@ -1,4 +1,4 @@
-//! ML-DSA-65, which only `authenticated` rooms use. A descriptor commits to the key by its hash.
+//! A device's ML-DSA-65 key, which only `authenticated` rooms use. A descriptor commits to the key by its hash.
 //!
 //! ```text
 //! PQSign(D, p, x)   = ML-DSA-65 signature of label(p) || descriptor(D) || x, with an empty context
@@ -32,7 +32,7 @@ impl SigningKey {
         self.0.public_key().as_ref()
     }
 
-    fn sign(&self, owner: &Device, purpose: &str, body: &[u8]) -> Result<Vec<u8>> {
+    pub(crate) fn sign(&self, owner: &Device, purpose: &str, body: &[u8]) -> Result<Vec<u8>> {
         let mut signature = vec![0; SIGNATURE_LENGTH];
         self.0.sign(&owner.signed_bytes(purpose, body), &mut signature)?;
         Ok(signature)
@@ -80,6 +80,16 @@ impl<'a> Endorsement<'a> {
 
     pub(crate) fn verify(&self, device: &Device, purpose: &'static str, body: &[u8]) -> Result<()> {
         Signer::new(*device, self.key)?.verify(purpose, body, self.signature)
+    }
+
+    /// For a key that is not the device's. The caller must find out whose it is.
+    pub(crate) fn verify_by_any_key(
+        &self,
+        device: &Device,
+        purpose: &'static str,
+        body: &[u8],
+    ) -> Result<()> {
+        Signer { device: *device, key: self.key }.verify(purpose, body, self.signature)
     }
 }
 

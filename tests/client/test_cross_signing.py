@@ -1,13 +1,10 @@
 """`tests/interop/test_js_sdk.py` checks the formats against Element's engine."""
 
-import secrets
-
-import nio
 import pytest
 
 from pqmatrix import CrossSigningError
 from pqmatrix._machine.base.flows import call, client_path
-from support.world import ok
+from support.people import register
 
 
 def published_keys(world, client):
@@ -35,16 +32,6 @@ async def test_a_second_device_needs_the_recovery_key_and_nothing_is_replaced(wo
     assert published_keys(world, first) == keys
 
 
-async def register(world, devices):
-    name, accounts = f"u{secrets.token_hex(4)}", []
-    for number in range(devices):
-        client = nio.AsyncClient(world.server.url, name)
-        login = ok(await (client.login("right") if number else client.register(name, "right")))
-        await client.close()
-        accounts.append((login.user_id, login.device_id, login.access_token))
-    return accounts
-
-
 async def test_replacing_takes_the_password(world):
     alice = world.open(*await register(world, 1))
     old, keys = await alice.cross_sign(), published_keys(world, alice)
@@ -69,7 +56,7 @@ async def test_it_mends_the_signature_that_the_upgrade_voids(world):
     signing, run = laptop.parts.cross_signing, laptop._crypto.driver.run
     storage = (await run(signing._storage.find())).unlock(recovery_key)
     key = await run(signing._storage.load(storage, "m.cross_signing.self_signing"))
-    body = {bot.user_id: {bot.device_id: signing._signed(classical, key)}}
+    body = {bot.user_id: {bot.device_id: signing._uploads.signed(classical, key)}}
     assert await run(call("POST", client_path("keys", "signatures", "upload"), body, dict)) == {"failures": {}}
 
     upgraded = await world.restart(bot)

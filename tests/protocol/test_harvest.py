@@ -94,3 +94,21 @@ async def test_a_recorded_vault_takes_both_of_its_secrets_or_the_passphrase(worl
         with pytest.raises(InvalidTag):
             read(*secrets)
     assert read([curve], [kem]) == said
+
+
+async def test_shared_history_takes_both_of_the_invitees_secrets(world):
+    alice, carol = await world.people("alice", "carol")
+    await carol.cross_sign()
+    room, loot = await world.room(alice, mode="required"), Loot()
+    await alice.say(room, "history")
+    loot.take_kem(carol)
+    loot.take_classical(alice, carol)
+    await alice.room_invite(room, carol.user_id, share_history=True)
+    loot.take_classical(alice)
+    await carol.join(room)
+    await world.sync(carol)
+    assert carol.texts == ["history"]
+
+    assert Eavesdropper(world.proxy.log, loot.curve | loot.signing | loot.megolm_signing).bodies == set()
+    assert Eavesdropper(world.proxy.log, kem=loot.kem).bodies == set()
+    assert Eavesdropper(world.proxy.log, loot.curve, loot.kem).bodies == {"history"}

@@ -131,7 +131,7 @@ class Eavesdropper:
         self.psks = dict(psks or {})
         self.payloads, self.room_keys, self.bodies = [], list(room_keys), set()
         self.devices, self.prekeys, self._channels = {}, {prekey.id: prekey for prekey in prekeys}, {}
-        self._wraps, self._sealed, events = [], [], []
+        self._wraps, self._sealed, self._bundles, events, files = [], [], [], [], {}
         for exchange in log:
             self._collect_keys(exchange)
             for _, _, content in exchange.to_device:
@@ -140,6 +140,8 @@ class Eavesdropper:
             if exchange.path.endswith("/ciphertexts/upload"):
                 upload = exchange.request
                 self._wraps += [(upload["epoch_id"], upload["header"], wrap) for _, _, wrap in upload["wraps"]]
+            elif exchange.path.endswith("/media/v3/upload") and exchange.status == 200:
+                files[exchange.response["content_uri"]] = exchange.request
             elif "/send/m.room.encrypted/" in exchange.path:
                 events.append(decode_base64(exchange.request["ciphertext"]))
         for epoch_id, header, wrap in self._wraps:
@@ -148,6 +150,9 @@ class Eavesdropper:
         for epoch_id, room_id, sender, sealed in self._sealed:
             with suppress(*FAILURES):
                 self.room_keys.append(reference.unseal(self.psks[epoch_id], epoch_id, room_id, sender, sealed))
+        for epoch_id, room_id, sender, url in self._bundles:
+            with suppress(*FAILURES):
+                self.room_keys += reference.open_bundle(self.psks[epoch_id], epoch_id, room_id, sender, files[url])
         for event in events:
             for key in self.room_keys:
                 with suppress(*FAILURES):
@@ -197,6 +202,8 @@ class Eavesdropper:
                 pass
             case [4, epoch_id, grant, sealed, *_]:
                 self._sealed.append((epoch_id, msgspec.msgpack.decode(grant[0])[1], sender, sealed))
+            case [7, epoch_id, grant, url]:
+                self._bundles.append((epoch_id, msgspec.msgpack.decode(grant[0])[1], sender, url))
             case _:
                 return None
         return grant and self._wraps.append((epoch_id, grant[0], grant[1]))

@@ -269,3 +269,14 @@ def megolm_decrypt(session_id, index, ratchet, message):
     for _ in range(fields.get(1, 0) - index):
         ratchet = ratchet[:96] + mac(ratchet[96:], b"\3")
     return open_cbc(ratchet, b"MEGOLM_KEYS", message[:-72], message[-72:-64], fields[2])
+
+
+def open_bundle(psk, epoch_id, room_id, sender, data):
+    """Each key's session id, index and ratchet."""
+    key = kdf(psk, "bundle", epoch_id + h("bundle", var(room_id.encode()) + var(sender.descriptor)))
+    rest, fields = open_aead(key, label("bundle"), data[1:]), []
+    while rest:
+        end = 2 + int.from_bytes(rest[:2])
+        fields.append(rest[2:end])
+        rest = rest[end:]
+    return [(key[133:165], int.from_bytes(key[1:5]), key[5:133]) for key in fields[1::2]]

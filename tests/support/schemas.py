@@ -53,6 +53,8 @@ def validate_exchange(exchange):
         )
     elif exchange.to_device_type in ("org.pqmatrix.v1", "m.room_key.withheld"):
         used.update(validate(content, f"events/{exchange.to_device_type}") for _, _, content in exchange.to_device)
+    elif exchange.method == "PUT" and "/account_data/org.pqmatrix." in path:
+        used.add(validate(request, "events/" + path.rpartition("/")[2]))
     elif exchange.method == "PUT":
         for kind in ("/send/m.room.encrypted", "/state/m.room.encryption"):
             if kind in path:

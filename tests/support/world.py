@@ -100,6 +100,9 @@ class Talker:
             if len(response.to_device_events) < 50:
                 return
 
+    async def say_to_verified(self, room_id, body):
+        return ok(await self.room_send(room_id, "m.room.message", {"msgtype": "m.text", "body": body})).event_id
+
     def device_of(self, other):
         return self.device_store[other.user_id][other.device_id]
 

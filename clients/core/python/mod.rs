@@ -3,6 +3,7 @@
 //! State comes in and goes out as encrypted blobs, so Python holds no secret and a failed call has
 //! nothing to undo. Batch calls release the GIL and give `None` for an item that a peer spoiled.
 
+mod bundles;
 mod classical;
 mod cross_signing;
 mod devices;
@@ -141,7 +142,9 @@ impl Keyring {
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::cross_signing::{CrossSigningKey, StorageKey};
+    use super::bundles::encrypt_attachment;
+    #[pymodule_export]
+    use super::cross_signing::{CrossSigningKey, KeyBox, StorageKey, verify_certificates};
     #[pymodule_export]
     use super::devices::{Descriptor, PrekeyInfo, verify_prekeys, verify_signatures};
     #[pymodule_export]

@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 
 use pqmatrix_core::at_rest::Keyring;
 use pqmatrix_core::channel::Channel;
+use pqmatrix_core::cross_signing::StorageKey;
 use pqmatrix_core::device::{Device, Identity};
 use pqmatrix_core::envelope::Envelope;
 use pqmatrix_core::epoch::{Epoch, SealedKey, Wrap};
 use pqmatrix_core::megolm::{self, RoomKey};
+use pqmatrix_core::person::{KeyBox, verify_certificate};
 use pqmatrix_core::pq_ratchet::Cadence;
 use pqmatrix_core::prekey::{Kind, Prekey, PrekeySecret};
 use pqmatrix_core::signing::verify_attestation;
@@ -54,7 +56,12 @@ fn fixture() -> Result<Fixture> {
     let mut sender = account.create_outbound_session(config, curve, one_time).unwrap();
     let hello = classical::encrypt(&mut sender, "{}", None)?;
     let receiver = classical::decrypt(&mut account, vec![], curve, &hello)?.session;
+    let key_box = KeyBox::new([0; 32], &StorageKey::new(&[0; 32])?, None)?;
     let valid = vec![
+        key_box.slot(b"")?,
+        key_box.content()?,
+        key_box.certify(&me)?,
+        epoch.pack_bundle("!room", &me, &[(vec![0], RoomKey::of(&group))])?,
         me.descriptor.to_vec(),
         first,
         reply,
@@ -75,7 +82,7 @@ fn fixture() -> Result<Fixture> {
 }
 
 fn decode_all(bytes: &[u8]) {
-    let Fixture { keyring, prekey, epoch, room_key, olm, vault, initiator, .. } = &*FIXTURE;
+    let Fixture { keyring, prekey, epoch, room_key, olm, vault, initiator, valid } = &*FIXTURE;
     let (me, text) = (keyring.identity.device().unwrap(), base64_encode(bytes));
     let _ = Device::decode(bytes).map(|device| device.digest());
     let _ = Prekey::verify(bytes, &me);
@@ -87,6 +94,8 @@ fn decode_all(bytes: &[u8]) {
         Envelope::decode(bytes).map(|message| Channel::accept(&keyring.identity, prekey, &message, 0, None));
     let _ = Envelope::decode(bytes).map(|message| keyring.load::<Channel>(initiator)?.decrypt(&message, 0));
     let _ = (verify_attestation(bytes, &me), vault.unpack(bytes));
+    let _ = (verify_certificate(bytes, &me), epoch.unpack_bundle("!room", &me, bytes));
+    let _ = (KeyBox::unlock(bytes, b"", &valid[1]), KeyBox::unlock(&valid[0], b"", bytes));
     let _ = Wrap::decode(bytes).map(|wrap| Epoch::from_wrap(&epoch.id, b"header", &me, prekey, &wrap));
     let _ = SealedKey::decode(bytes).map(|sealed| epoch.unseal("!room", &me, &sealed));
     let _ = RoomKey::from_base64(&text).map(|key| (key.is_connected_to(room_key), key.advanced_to(1)));

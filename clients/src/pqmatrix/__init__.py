@@ -6,15 +6,19 @@ The names below are the whole public interface.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._recovery_key import new_recovery_key
 from ._types import (
     Blocker,
     CrossSigningError,
+    IdentityState,
     Obstacle,
     Protection,
     RoomStatus,
+    SenderTrust,
     Settings,
     StoreError,
     Unreadable,
+    UserIdentity,
     VaultError,
     VaultStatus,
 )
@@ -34,13 +38,17 @@ __all__ = [
     "AsyncClient",
     "Blocker",
     "CrossSigningError",
+    "IdentityState",
     "Obstacle",
     "Protection",
     "RoomStatus",
+    "SenderTrust",
     "Settings",
     "StoreError",
     "Unreadable",
+    "UserIdentity",
     "VaultError",
     "VaultStatus",
     "install",
+    "new_recovery_key",
 ]

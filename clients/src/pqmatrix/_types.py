@@ -11,6 +11,7 @@ from . import _oqs
 MlKem = Literal["ML-KEM-512", "ML-KEM-768", "ML-KEM-1024"]
 Kem = Literal[MlKem, "FrodoKEM-976-AES", "HQC-3", "HQC-5", "BIKE-L3", "BIKE-L5", "sntrup761"]
 Mode = Literal["preferred", "required", "authenticated"]
+TrustSetting = Literal["devices", "cross-signed", "verified"]
 
 ML_KEMS: tuple[str, ...] = get_args(MlKem)
 # Each KEM's id on the wire and in the store, and its NIST category.
@@ -57,6 +58,8 @@ class Settings:
         min_mode: The loosest policy for any room. With "required", unencrypted rooms are refused too.
         ratchet_messages: A pairwise session takes a PQ step after this many messages; 1 means every turn.
         ratchet_days: It also takes one after this many days.
+        trust: Who gets room keys. "devices" is nio's rule. "cross-signed" admits only devices that their owner has
+            signed or that are verified, and "verified" only the latter.
     """
 
     kem: Kem = "ML-KEM-1024"
@@ -64,11 +67,13 @@ class Settings:
     min_mode: Mode = "preferred"
     ratchet_messages: int = 50
     ratchet_days: float = 7
+    trust: TrustSetting = "devices"
 
     def __post_init__(self) -> None:
         check_choice("kem", self.kem, tuple(SUITES))
         check_choice("min_kem", self.min_kem, ML_KEMS)
         check_choice("min_mode", self.min_mode, MODES)
+        check_choice("trust", self.trust, get_args(TrustSetting))
         if strength(SUITES[self.kem]) < strength(SUITES[self.min_kem]):
             raise ValueError(f"kem {self.kem} is weaker than min_kem {self.min_kem}; lower min_kem too")
         if not (isinstance(self.ratchet_messages, int) and 1 <= self.ratchet_messages <= 10**9):
@@ -95,6 +100,10 @@ class Obstacle(Enum):
     REPLACED = "the device took the place of a pinned one, and its fingerprint has not been compared"
     IDENTITY_CHANGED = "the device was verified, and its keys have changed or come back after deletion"
     KEY_OWED = "the device is still owed a room key, which could not be delivered yet"
+    NOT_CROSS_SIGNED = "the device is not signed by its owner in a way that counts in this room"
+    NOT_VERIFIED = "the device is not verified in a way that counts in this room"
+    OWNER_CHANGED = "the identity of the device's owner has changed, and that has not been accepted"
+    REVOKED = "the device's owner has revoked it"
 
 
 @dataclass(frozen=True)
@@ -113,6 +122,46 @@ class RoomStatus:
     # When the newest epoch that this device holds was made.
     last_rekey: datetime | None
     blockers: tuple[Blocker, ...]
+    # The members whose identity is `IdentityState.CHANGED`.
+    changed_identities: tuple[str, ...] = ()
+
+
+class IdentityState(Enum):
+    """What this device knows of a person's cross-signing identity."""
+
+    NONE = "none"
+    # It is the one that this device saw first, or that its user accepted.
+    PINNED = "pinned"
+    VERIFIED = "verified"
+    # The server now shows another, or none.
+    CHANGED = "changed"
+
+
+@dataclass(frozen=True)
+class UserIdentity:
+    user_id: str
+    state: IdentityState
+    # Of the identity that the server shows now, if there is one. Pass your own on only while it is `VERIFIED`.
+    fingerprint: str | None
+    # Whether the verification covers the person's ML-DSA key, and so counts in `authenticated` rooms.
+    post_quantum: bool
+    # False if the server could not be asked, so that this is what was known before.
+    is_current: bool
+
+
+class SenderTrust(Enum):
+    """How far the device that sent an event is trusted."""
+
+    VERIFIED = "verified"
+    # Signed by its owner's pinned identity.
+    CROSS_SIGNED = "cross-signed"
+    UNSIGNED = "unsigned"
+    # Its owner's identity has changed, or its own keys have since it was verified.
+    IDENTITY_CHANGED = "identity-changed"
+    # Blacklisted, or revoked by its owner.
+    BLOCKED = "blocked"
+    # The key did not come from the sender's device itself, or the event was not encrypted.
+    UNKNOWN = "unknown"
 
 
 class Unreadable(Enum):
@@ -135,7 +184,16 @@ class StoreError(Exception):
 
 
 class CrossSigningError(Exception):
-    """This device could not be cross-signed. The message says why."""
+    """An operation on the account's cross-signing keys failed. The message says why."""
+
+    # Set if the server wants the user to approve in a browser. Make the same call again afterwards.
+    approval_url: str | None = None
+    # Whether it wants the account's password instead.
+    needs_password: bool = False
+
+
+class AccountKeyNeeded(CrossSigningError):
+    """The keys that were given do not open the account's secret storage."""
 
 
 class VaultError(Exception):

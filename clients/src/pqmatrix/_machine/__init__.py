@@ -7,7 +7,15 @@ and is sent their results, so asyncio, gevent and simulations drive the same cod
 from .backup.nio_store import Legacy, LegacyDevice
 from .base import limits
 from .base.encrypted_event import Decrypted, LateEvent, Outgoing
-from .base.events import Event, KeyRequestCancelled, KeyRequestHeld, OlmSessionRenewed, RoomKeyReceived
+from .base.events import (
+    DeviceEvent,
+    Event,
+    IdentityChanged,
+    KeyRequestCancelled,
+    KeyRequestHeld,
+    OlmSessionRenewed,
+    RoomKeyReceived,
+)
 from .base.exchanges import read_exchange
 from .base.flows import Compute, Flow, Pause, Request, RequestFailed, Response, Start, Step, Wait
 from .base.log import logger
@@ -20,7 +28,8 @@ from .machine import Machine
 from .opening import PUBLIC_PICKLE_KEYS
 from .receiving.plain_events import needs_no_signature
 from .rooms.recipients import UnverifiedDevice
-from .store.devices import Device, Identity, Trust
+from .store.devices import Device, Identity
+from .store.trust import Trust
 
 __all__ = [
     "ENCRYPTION",
@@ -32,9 +41,11 @@ __all__ = [
     "Compute",
     "Decrypted",
     "Device",
+    "DeviceEvent",
     "Event",
     "Flow",
     "Identity",
+    "IdentityChanged",
     "KeyRequestCancelled",
     "KeyRequestHeld",
     "LateEvent",

@@ -25,6 +25,7 @@ class Context:
     def __post_init__(self) -> None:
         self.me = me = self.keyring.device
         self.origin = Origin(me.user_id, me.curve25519, me.ed25519)
+        self.store.devices.judge_for(me.user_id, self.settings.trust)
         self.min_strength = strength(SUITES[self.settings.min_kem])
         self.events = deque[Event](maxlen=10_000)
         self.jobs = Jobs()

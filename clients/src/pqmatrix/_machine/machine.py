@@ -18,6 +18,7 @@ from .door.bookmarks import BookmarkDoor
 from .door.devices import DeviceDoor
 from .door.key_requests import KeyRequestDoor
 from .door.own_keys import OwnKeyDoor
+from .door.people import PeopleDoor
 from .door.rooms import RoomDoor
 from .opening import open_parts
 from .parts import Parts
@@ -40,6 +41,7 @@ class Machine:
         self.path = parts.store.path
         self.rooms = RoomDoor(parts)
         self.devices = DeviceDoor(parts)
+        self.people = PeopleDoor(parts)
         self.own_keys = OwnKeyDoor(parts)
         self.key_requests = KeyRequestDoor(parts)
         self.backup = BackupDoor(parts)

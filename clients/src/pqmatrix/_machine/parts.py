@@ -4,17 +4,26 @@ from .backup.key_files import KeyFiles
 from .backup.vault import Vault
 from .clean_up import CleanUp
 from .context import Context
+from .cross_signing.key_box import KeyBoxes
+from .cross_signing.own_announcement import OwnAnnouncement
 from .cross_signing.secret_storage import SecretStorage
 from .cross_signing.signing import CrossSigning
+from .cross_signing.uploads import Uploads
+from .cross_signing.user_signing import UserSigning
 from .group.epochs import Epochs
 from .group.inbound import InboundSessions
 from .group.label_decisions import LabelDecisions
 from .group.outbound import OutboundSessions
 from .group.replays import Replays
+from .group.shared_keys import SharedKeys
+from .history.giving import HistoryGiver
+from .history.taking import HistoryTaker
 from .homeserver.claims import Claims
 from .homeserver.module_api import ModuleApi
+from .identities.certificates import Certificates
 from .identities.device_lists import DeviceLists
 from .identities.devices import Devices
+from .identities.people import People
 from .identities.signers import Signers
 from .key_requests.answers import Answers
 from .key_requests.incoming import IncomingRequests
@@ -45,6 +54,7 @@ from .sending.sent_labels import SentLabels
 from .sending.session_choice import SessionChoice
 from .sending.status import Status
 from .sending.unreachable_users import UnreachableUsers
+from .set_up import SetUp
 from .strangers import Strangers
 from .sync.olm_to_device import OlmToDevice
 from .sync.pq_to_device import PqToDevice
@@ -61,7 +71,9 @@ class Parts:
         claims = Claims(context)
 
         self.devices = devices = Devices(context)
-        self.device_lists = lists = DeviceLists(context, devices, strangers)
+        self.people = people = People(context)
+        self.certificates = certificates = Certificates(context, claims)
+        self.device_lists = lists = DeviceLists(context, devices, people, certificates, strangers)
         signers = Signers(context, devices, claims)
 
         self.prekeys = prekeys = Prekeys(context)
@@ -71,7 +83,12 @@ class Parts:
             context, prekeys, module, stock, in_module, AttestationPublisher(context), self_check
         )
         peer_keys = PeerKeys(context, module, claims, signers)
-        self.cross_signing = CrossSigning(context, stock, SecretStorage(context))
+
+        uploads, boxes, announcement = Uploads(context), KeyBoxes(context), OwnAnnouncement(context, people, publisher)
+        self.user_signing = user_signing = UserSigning(context, people, lists, uploads)
+        self.cross_signing = cross_signing = CrossSigning(
+            context, people, lists, stock, SecretStorage(context), boxes, uploads, announcement, user_signing
+        )
 
         self.queue = queue = ToDeviceQueue(context)
         self.channels = channels = Channels(context, devices, prekeys, publisher, peer_keys, queue)
@@ -85,9 +102,11 @@ class Parts:
         self.epochs = epochs = Epochs(context, module, rooms)
         self.inbound = inbound = InboundSessions(context, rooms, signers)
         self.outbound = outbound = OutboundSessions(context, inbound)
+        shared = SharedKeys(context, rooms, inbound)
         labels = LabelDecisions(context, lists, inbound)
-        self.vault = vault = Vault(context, module, inbound, labels, signers)
-        self.key_files = KeyFiles(context, inbound, signers)
+        self.vault = vault = Vault(context, module, inbound, shared, labels, signers)
+        self.key_files = KeyFiles(context, inbound, shared, signers)
+        self.set_up = SetUp(context, lists, publisher, boxes, cross_signing, vault)
 
         self.sealed_keys = sealed_keys = SealedKeys(context, prekeys, module, epochs, inbound, strangers)
         self.missing_keys = missing = MissingKeys(context, devices)
@@ -97,13 +116,20 @@ class Parts:
         self.unreachable = unreachable = UnreachableUsers(context, outbound)
         messages = KeyMessages(context, rooms, module, prekeys, peer_keys, channels, olm, epochs, inbound)
         self.delivery = delivery = Delivery(context, claims, messages, queue)
-        choice = SessionChoice(context, lists, rooms, tracker, prekeys, peer_keys, epochs, outbound, unreachable, queue)
+        choice = SessionChoice(
+            context, lists, certificates, rooms, tracker, prekeys, peer_keys, epochs, outbound, unreachable, queue
+        )
         self.sender = Sender(
             context, lists, rooms, tracker, publisher, outbound, unreachable, choice, delivery, SentLabels(context)
         )
-        self.status = Status(context, lists, rooms, tracker, signers, peer_keys, queue, delivery)
+        self.status = Status(context, lists, certificates, rooms, tracker, signers, peer_keys, queue, delivery)
 
-        answers = Answers(context, rooms, signers, inbound, sealed_keys)
+        self.history = giver = HistoryGiver(
+            context, lists, certificates, rooms, tracker, stock, peer_keys, channels, olm, queue, epochs, inbound
+        )
+        taker = HistoryTaker(context, rooms, sealed_keys, shared)
+
+        answers = Answers(context, rooms, signers, inbound, shared, sealed_keys)
         self.outgoing_requests = outgoing = OutgoingRequests(
             context, devices, lists, rooms, prekeys, channels, olm, queue
         )
@@ -111,14 +137,17 @@ class Parts:
             context, devices, lists, rooms, channels, olm, epochs, inbound, labels, unreachable
         )
 
-        post_quantum = PqToDevice(context, lists, rooms, peer_keys, channels, sealed_keys, answers, incoming, strangers)
-        classical = OlmToDevice(context, lists, rooms, olm, inbound, answers, incoming)
+        post_quantum = PqToDevice(
+            context, lists, rooms, peer_keys, channels, sealed_keys, answers, incoming, taker, strangers
+        )
+        classical = OlmToDevice(context, lists, rooms, olm, inbound, answers, incoming, taker)
         self.sync = sync = SyncReader(
-            context, history, filters, tracker, stock, lists, strangers, sealed_keys, labels, post_quantum, classical
+            *(context, history, filters, tracker, stock, lists, people, strangers),
+            *(sealed_keys, labels, taker, post_quantum, classical),
         )
 
         self.clean_up = clean_up = CleanUp(context, module, sealed_keys, sync)
         self.upkeep = Upkeep(
-            *(context, strangers, lists, publisher, queue, vault, sealed_keys, missing, unreachable, delivery),
-            *(outgoing, incoming, sync, clean_up),
+            *(context, strangers, lists, certificates, user_signing, publisher, queue, vault, sealed_keys, missing),
+            *(unreachable, delivery, giver, outgoing, incoming, sync, clean_up),
         )

@@ -15,6 +15,9 @@ from .base.flows import Flow, Wait
 from .base.jobs import Job, raise_faults
 from .clean_up import CleanUp
 from .context import Part
+from .cross_signing.user_signing import UserSigning
+from .history.giving import HistoryGiver
+from .identities.certificates import Certificates
 from .identities.device_lists import DeviceLists
 from .key_requests.incoming import IncomingRequests
 from .key_requests.outgoing import OutgoingRequests
@@ -50,6 +53,8 @@ class _Places:
 class Upkeep(Part):
     _strangers: Strangers
     _device_lists: DeviceLists
+    _certificates: Certificates
+    _user_signing: UserSigning
     _publisher: Publisher
     _queue: ToDeviceQueue
     _vault: Vault
@@ -57,6 +62,7 @@ class Upkeep(Part):
     _missing: MissingKeys
     _unreachable: UnreachableUsers
     _delivery: Delivery
+    _history: HistoryGiver
     _outgoing: OutgoingRequests
     _incoming: IncomingRequests
     _sync: SyncReader
@@ -80,6 +86,10 @@ class Upkeep(Part):
         yield from self._jobs.wait((yield from self._device_lists.look_up(users)))
         self._unreachable.admit()
         yield from self._delivery.deliver_all(attempt := Attempt(), force=True)
+        for room_id, user_id in self._store.bundles.invitees():
+            yield from self._jobs.wait(
+                [(yield from self._jobs.start(self._history.deliver(room_id, user_id, attempt)))]
+            )
         yield from self._queue.flush(Attempt(tried=attempt.tried), force=True)
 
     def _round(self) -> Flow[None]:
@@ -99,6 +109,8 @@ class Upkeep(Part):
             yield "publishing", partial(self._backing_off, "publishing of keys", self._publisher.publish)
         if self._sealed_keys.has_pending_wraps:
             yield "wraps", partial(self._backing_off, "fetch of wraps", self._sealed_keys.fetch_pending_wraps)
+        if uncertified := self._certificates.due(None):
+            yield "certificates", partial(self._certificates.fetch, uncertified, Attempt())
         yield from self._for_users("answer to", self._incoming.waiting_users(), self._incoming.answer)
         self._missing.ask_newly_verified_devices()
         backlog = self._sync.backlog_since
@@ -110,6 +122,10 @@ class Upkeep(Part):
         self._unreachable.admit()
         if self._store.shares.owed_devices():
             yield "delivery", self._deliver
+        if invitees := list(dict.fromkeys(user_id for _, user_id in self._history.due())):
+            yield from self._for_users("history for", invitees, self._give_history)
+        if self._user_signing.is_due:
+            yield "signing", partial(self._backing_off, "signing of verified people", self._user_signing.sign_verified)
         if self._vault.is_backup_due:
             yield "vault", partial(self._backing_off, "backup to the vault", self._vault.back_up)
         if self._clean_up.is_due:
@@ -147,6 +163,11 @@ class Upkeep(Part):
 
         yield from self._backing_off(name, serve)
         yield from self._send_queue()
+
+    def _give_history(self, user_id: str, attempt: Attempt) -> Flow[None]:
+        for room_id, invitee in self._history.due():
+            if invitee == user_id:
+                yield from self._history.deliver(room_id, user_id, attempt)
 
     def _look_for_unreachable(self) -> Flow[None]:
         yield from self._jobs.wait((yield from self._device_lists.look_up(self._store.shares.unreachable_user_ids())))

@@ -14,13 +14,14 @@ from .._types import ML_KEMS, MODES, MlKem, Mode, Protection, RoomStatus, Settin
 from . import events, key_files
 from .cross_signing import CrossSigningMethods
 from .failures import as_response
+from .people import PeopleMethods
 from .private.responses import Crypto
 from .stores import open_machine
 from .sync_loop import SyncLoop
 from .vault import VaultMethods
 
 
-class AsyncClient(VaultMethods, CrossSigningMethods, SyncLoop):
+class AsyncClient(VaultMethods, CrossSigningMethods, PeopleMethods, SyncLoop):
     """`nio.AsyncClient` with post-quantum encryption. It takes the same arguments, and `pq`."""
 
     _default_settings: ClassVar[Settings] = Settings()
@@ -279,6 +280,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods, SyncLoop):
             answer, changed = await driver.run(machine.devices.refresh(also))
         except RequestFailed as error:
             return as_response(nio.KeysQueryError, error)
+        olm.device_store.refresh()
         response = nio.KeysQueryResponse(answer.device_keys, answer.failures)
         for device in changed:
             response.changed.setdefault(device.user_id, {})[device.device_id] = olm.device_store.wrap(device)

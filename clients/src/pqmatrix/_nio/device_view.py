@@ -12,18 +12,27 @@ class DeviceView(DeviceStore):
         self._devices = machine.devices
         # As in nio, a device is one object, so a reference that the application keeps sees changes of trust.
         self._objects: dict[int, OlmDevice] = {}
+        self._revision = -1
 
     def wrap(self, device: Device) -> OlmDevice:
         keys = {"ed25519": device.ed25519, "curve25519": device.curve25519}
         wrapped = self._objects.setdefault(device.id, OlmDevice(device.user_id, device.device_id, keys))
         wrapped.display_name = device.display_name
         wrapped.deleted = not device.is_listed
-        wrapped.trust_state = TrustState.unset if device.trust == Trust.CHANGED else TrustState(device.trust)
+        wrapped.trust_state = _state_of(device)
         return wrapped
+
+    def refresh(self, user_id: str | None = None) -> None:
+        """Bring the objects that we have handed out up to date: all that say "verified", and all of this user."""
+        if user_id or self._revision != self._devices.revision:
+            self._revision = self._devices.revision
+            stale = [row_id for row_id, device in self._objects.items() if device.verified or device.user_id == user_id]
+            for device in self._devices.by_ids(stale) if stale else ():
+                self.wrap(device)
 
     def trust(self, device: OlmDevice) -> int | None:
         row = self.row(device)
-        return row.trust if row else None
+        return _state_of(row).value if row else None
 
     def set_trust(self, device: OlmDevice, trust: Trust, *, only_from: Trust | None = None) -> bool:
         """Returns whether anything changed. Trust goes to these very keys, never to the device id."""
@@ -31,7 +40,7 @@ class DeviceView(DeviceStore):
         if row is None or row.trust == trust or only_from not in (None, row.trust):
             return False
         self._devices.set_trust([row], trust)
-        device.trust_state = self.wrap(row._replace(trust=trust)).trust_state
+        device.trust_state = self.wrap(*self._devices.by_ids([row.id])).trust_state
         return True
 
     def ignore_all(self, devices: list[OlmDevice]) -> None:
@@ -39,19 +48,19 @@ class DeviceView(DeviceStore):
         rows = [(device, row) for device in devices if (row := self.row(device))]
         self._devices.set_trust([row for _, row in rows], Trust.IGNORED)
         for device, row in rows:
-            device.trust_state = self.wrap(row._replace(trust=Trust.IGNORED)).trust_state
+            device.trust_state = self.wrap(*self._devices.by_ids([row.id])).trust_state
 
     def fingerprint(self, device: OlmDevice) -> str:
-        return self._devices.fingerprint(self._known_row(device))
+        return self._devices.fingerprint(self.known_row(device))
 
     def verify_fingerprint(self, device: OlmDevice, typed: str) -> None:
-        self._devices.verify_fingerprint(self._known_row(device), typed)
-        device.trust_state = self.wrap(self._known_row(device)).trust_state
+        self._devices.verify_fingerprint(self.known_row(device), typed)
+        device.trust_state = self.wrap(self.known_row(device)).trust_state
 
     def row(self, device: OlmDevice) -> Device | None:
         return self._devices.find(device.user_id, device.device_id, device.ed25519, device.curve25519)
 
-    def _known_row(self, device: OlmDevice) -> Device:
+    def known_row(self, device: OlmDevice) -> Device:
         if row := self.row(device):
             return row
         raise ValueError(f"Device {device.id!r} of {device.user_id!r} has no post-quantum identity")
@@ -86,3 +95,11 @@ class DeviceView(DeviceStore):
 
     def add(self, device: OlmDevice) -> bool:
         raise NotImplementedError("pqmatrix learns devices only from signed device keys")
+
+
+def _state_of(device: Device) -> TrustState:
+    if device.is_blocked:
+        return TrustState.blacklisted
+    if device.is_verified(authenticated=False):
+        return TrustState.verified
+    return TrustState.ignored if device.trust == Trust.IGNORED else TrustState.unset

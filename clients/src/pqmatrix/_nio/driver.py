@@ -125,7 +125,7 @@ class Driver:
                 asyncio.timeout(request.timeout and request.timeout / limits.SECOND),
                 await self._client.send(request.method, request.path, request.body, headers) as response,
             ):
-                body = await read_answer(response)
+                body = await read_answer(response, request.max_bytes)
                 self._resumed = time.monotonic()
                 return Response(response.status, body)
         except AnswerTooLarge as error:

@@ -7,20 +7,22 @@ import nio
 from .._machine import (
     MEGOLM,
     Decrypted,
-    Event,
+    DeviceEvent,
     KeyRequestCancelled,
     KeyRequestHeld,
     OlmSessionRenewed,
     RoomKeyReceived,
     needs_no_signature,
 )
-from .._types import Protection, Unreadable
+from .._types import Protection, SenderTrust, Unreadable
 from .parsing import PARSER_ERRORS
 
 RoomEvent = nio.Event | nio.BadEvent | nio.UnknownBadEvent
 
 # Attributes of the object, not fields of `source`, so that no sender or server can set them.
 _PROTECTION = "_pqmatrix_protection"
+_SENDER_TRUST = "_pqmatrix_sender_trust"
+_SHARED_BY = "_pqmatrix_shared_by"
 _UNREADABLE = "_pqmatrix_unreadable"
 
 
@@ -31,6 +33,15 @@ def protection_of(event: object) -> Protection:
 
 def set_protection(response: nio.RoomSendResponse, protection: Protection) -> None:
     setattr(response, _PROTECTION, protection)
+
+
+def sender_trust_of(event: object) -> SenderTrust:
+    trust: SenderTrust = getattr(event, _SENDER_TRUST, SenderTrust.UNKNOWN)
+    return trust
+
+
+def shared_by(event: object) -> str | None:
+    return getattr(event, _SHARED_BY, None)
 
 
 def why_unreadable(event: object) -> Unreadable | None:
@@ -57,7 +68,7 @@ def from_result(encrypted: nio.MegolmEvent, result: Decrypted | Unreadable) -> R
     except PARSER_ERRORS:
         event = nio.BadEvent.from_dict(source)
     vars(event).update(
-        {_PROTECTION: result.protection},
+        {_PROTECTION: result.protection, _SENDER_TRUST: result.sender_trust, _SHARED_BY: result.shared_by},
         decrypted=True,
         verified=result.verified,
         sender_key=result.sender_key,
@@ -83,7 +94,7 @@ def refuse_if_plain(event: Any) -> Any:
     return refused
 
 
-def to_device_event(event: Event) -> nio.ToDeviceEvent:
+def to_device_event(event: DeviceEvent) -> nio.ToDeviceEvent:
     """What nio would have made of the same to-device message, without its secrets."""
     source: dict[str, Any] = {"sender": event.user_id}
     match event:

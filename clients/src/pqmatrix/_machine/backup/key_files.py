@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from ..base import limits, wire
 from ..base.flows import PAUSE, Flow, batches
 from ..context import Part
 from ..group.inbound import InboundSessions
 from ..group.labels import Label
+from ..group.shared_keys import SharedKeys, as_passed_on
 from ..identities.signers import Signers
 from ..store.inbound import InboundSession
 from .key_export import ExportedKey
@@ -18,6 +21,7 @@ from .key_export import ExportedKey
 @dataclass
 class KeyFiles(Part):
     _inbound: InboundSessions
+    _shared: SharedKeys
     _signers: Signers
 
     def export_entries(self) -> Iterator[dict[str, Any]]:
@@ -26,9 +30,9 @@ class KeyFiles(Part):
         for key in self._store.inbound.everything():
             sessions[key.room_id, key.session_id].append(key)
         for claims in sessions.values():
-            for key in self._inbound.to_pass_on(claims):
+            for key, shared in map(as_passed_on, self._inbound.to_pass_on(claims)):
                 exported, signer = self._context.keyring.export_key(key.secret), self._inbound.signer_of(key)
-                entry = ExportedKey(key.room_id, key.origin, exported, bool(key.post_quantum_only), signer)
+                entry = ExportedKey(key.room_id, key.origin, exported, bool(key.post_quantum_only), signer, shared)
                 yield entry.to_json(key.session_id)
 
     def import_entries(self, entries: Sequence[Any]) -> Flow[int]:
@@ -45,6 +49,10 @@ class KeyFiles(Part):
         try:
             entry = ExportedKey.from_json(raw)
             key = self._context.keyring.import_key(entry.session_key)
+            if entry.shared:
+                shared = msgspec.structs.replace(entry.shared, suite=0)
+                self._shared.add(entry.room_id, entry.origin, key, shared, post_quantum_only=entry.post_quantum_only)
+                return True
             label = Label(0, entry.post_quantum_only, self._signers.adopt(entry.signer, entry.origin))
         except wire.MALFORMED:
             return False

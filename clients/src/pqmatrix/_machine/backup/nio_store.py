@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..store.devices import Identity, Trust
+from ..store.devices import Identity
+from ..store.trust import Trust
 
 # An encrypted vodozemac pickle and its key.
 Pickle = tuple[str, bytes]

@@ -15,6 +15,7 @@ from ..context import Part
 from ..group.inbound import InboundSessions
 from ..group.label_decisions import LabelDecisions
 from ..group.labels import Label
+from ..group.shared_keys import SharedKeys, as_passed_on
 from ..homeserver.module_api import Empty, ModuleApi
 from ..identities.signers import Signers
 from ..store.inbound import InboundSession, Scope
@@ -53,12 +54,15 @@ class _Metadata(Struct, array_like=True, omit_defaults=True, tag=1):
     signer: wire.Signer | None = None
     # True if the label holds only for events that declare it.
     declared: wire.Addition = False
+    shareable: wire.Addition = False
+    shared: wire.Addition = None
 
 
 @dataclass
 class Vault(Part):
     _module: ModuleApi
     _inbound: InboundSessions
+    _shared: SharedKeys
     _labels: LabelDecisions
     _signers: Signers
     _last_upload: int = 0
@@ -76,10 +80,21 @@ class Vault(Part):
     def pending_keys(self) -> int:
         return self._store.inbound.count_for_vault()
 
-    def create(self, passphrase: str | None) -> Flow[str]:
+    def exists(self) -> Flow[bool | None]:
+        """None if the server offers no vault."""
+        if not self._module.is_present and (yield from self._module.discover()) and not self._module.is_present:
+            return None
+        return (yield from self.status()).exists
+
+    def check_recovery_key(self, key: str) -> Flow[None]:
+        """A passphrase does not pass."""
+        record = Record.decode((yield from self._jobs.in_turn(_VAULT, self._stored())).record)
+        Record(record.public, record.recovery_slot).unlock(self._context.me.user_id, key)
+
+    def create(self, passphrase: str | None, key: str | None = None) -> Flow[str]:
         """Returns the recovery key."""
         user_id = self._context.me.user_id
-        record, vault, recovery_key = yield from compute(lambda: Record.create(user_id, passphrase))
+        record, vault, recovery_key = yield from compute(lambda: Record.create(user_id, passphrase, key))
         yield from self._jobs.in_turn(_VAULT, self._create(record, vault))
         try:
             yield from self.back_up()
@@ -200,16 +215,21 @@ class Vault(Part):
     def _take(self, metadata: bytes, key: _core.StoredKey) -> bool:
         try:
             entry = msgspec.msgpack.decode(metadata, type=_Metadata)
+            if shared := wire.Shared.read(entry.shared):
+                self._shared.add(entry.room_id, entry.origin, key, shared, post_quantum_only=entry.post_quantum_only)
+                return True
             scope = Scope.DECLARING_EVENTS if entry.declared is True else Scope.ALL_EVENTS
             label = Label(entry.suite, entry.post_quantum_only, self._signers.adopt(entry.signer, entry.origin), scope)
         except wire.MALFORMED:
             return False
-        self._inbound.add(entry.room_id, entry.origin, key, label, second_hand=True)
+        self._inbound.add(entry.room_id, entry.origin, key, label, second_hand=True, shareable=entry.shareable is True)
         return True
 
     def _entry(self, key: InboundSession) -> tuple[bytes, bytes]:
         signer, declared = self._inbound.signer_of(key), key.scope == Scope.DECLARING_EVENTS
-        metadata = _Metadata(key.room_id, key.origin, key.suite, bool(key.post_quantum_only), signer, declared)
+        key, shared = as_passed_on(key)
+        rest = (signer, declared, bool(key.shareable), shared)
+        metadata = _Metadata(key.room_id, key.origin, key.suite, bool(key.post_quantum_only), *rest)
         return wire.encode(metadata), key.secret
 
     def _connect(self, record: Record, vault: _core.Vault) -> None:

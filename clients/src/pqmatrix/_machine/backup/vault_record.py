@@ -1,8 +1,6 @@
 """What the server keeps beside a vault's parcels: its public key, and its master key under each secret."""
 
-import base64
 import re
-import secrets
 import unicodedata
 from contextlib import suppress
 
@@ -10,19 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from ..._core import CryptoError, Vault
+from ..._recovery_key import new_recovery_key, read_recovery_key
 from ..._types import VaultError
 from ..base import kems, wire
-
-_PREFIX = "PQV1"
-_RECOVERY_KEY = re.compile(_PREFIX + "[A-Z2-7]{52}")
-# Base32 has no 0, 1 or 8, so those can only be misread letters.
-_LOOKALIKES = str.maketrans("018", "OIB")
-
-
-def _as_recovery_key(text: str) -> str | None:
-    key = re.sub(r"[\s\-\u2010-\u2015\ufeff]", "", text).upper()
-    key = key[: len(_PREFIX)] + key[len(_PREFIX) :].translate(_LOOKALIKES)
-    return key if _RECOVERY_KEY.fullmatch(key) else None
 
 
 def _bound(user_id: str, secret: str) -> str:
@@ -40,11 +28,13 @@ class Record(Struct, array_like=True, tag=1):
     passphrase_slot: bytes | None = None
 
     @classmethod
-    def create(cls, user_id: str, passphrase: str | None) -> tuple["Record", Vault, str]:
-        """Also returns the recovery key."""
-        vault, key = Vault.generate(kems.STRONGEST), _PREFIX + base64.b32encode(secrets.token_bytes(32)).decode()[:52]
-        record = cls(vault.public, vault.lock(_bound(user_id, key), False))
-        return record.with_passphrase(user_id, vault, passphrase), vault, " ".join(re.findall("....", key))
+    def create(cls, user_id: str, passphrase: str | None, key: str | None = None) -> tuple["Record", Vault, str]:
+        """Also returns the recovery key, which is drawn unless one is given."""
+        vault, key = Vault.generate(kems.STRONGEST), key or new_recovery_key()
+        if not (secret := read_recovery_key(key)):
+            raise VaultError("That is no recovery key")
+        record = cls(vault.public, vault.lock(_bound(user_id, secret), False))
+        return record.with_passphrase(user_id, vault, passphrase), vault, key
 
     @classmethod
     def decode(cls, data: bytes) -> "Record":
@@ -64,7 +54,7 @@ class Record(Struct, array_like=True, tag=1):
         return Record(self.public, self.recovery_slot, slot)
 
     def unlock(self, user_id: str, secret: str) -> Vault:
-        for slot, candidate in ((self.recovery_slot, _as_recovery_key(secret)), (self.passphrase_slot, secret)):
+        for slot, candidate in ((self.recovery_slot, read_recovery_key(secret)), (self.passphrase_slot, secret)):
             if slot and candidate:
                 with suppress(CryptoError):
                     vault = Vault.unlock(slot, _bound(user_id, candidate), kems.STRONGEST)

@@ -12,6 +12,8 @@ class Attempt:
     # Devices, by row id: those whose rotating key we have asked for, and those whose request failed.
     refreshed: set[int] = field(default_factory=set)
     failed: set[int] = field(default_factory=set)
+    # Those for whom the server gave no current rotating key, so that an earlier one stands in.
+    unconfirmed: set[int] = field(default_factory=set)
     causes: dict[int, NoKey] = field(default_factory=dict)
     # Servers: those that the homeserver could not reach, and those that we have already waited for in vain.
     down: set[str] = field(default_factory=set)

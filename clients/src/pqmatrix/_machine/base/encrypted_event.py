@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from ..._types import Protection
+from ..._types import Protection, SenderTrust
 from . import wire
 
 # What servers need of a relation, to bundle edits and threads. Any other field stays inside the ciphertext.
@@ -43,9 +43,15 @@ class Decrypted(NamedTuple):
     type: str
     content: dict[str, Any]
     protection: Protection
-    verified: bool
+    sender_trust: SenderTrust
     sender_key: str
     in_authenticated_room: bool
+    # The inviter, if the key came from their bundle.
+    shared_by: str | None
+
+    @property
+    def verified(self) -> bool:
+        return self.sender_trust is SenderTrust.VERIFIED
 
 
 class LateEvent(NamedTuple):

@@ -41,4 +41,12 @@ class KeyRequestCancelled:
     request_id: str
 
 
-Event = RoomKeyReceived | OlmSessionRenewed | KeyRequestHeld | KeyRequestCancelled
+@dataclass(frozen=True)
+class IdentityChanged:
+    """The server shows another identity for this person than the pinned one, or none."""
+
+    user_id: str
+
+
+DeviceEvent = RoomKeyReceived | OlmSessionRenewed | KeyRequestHeld | KeyRequestCancelled
+Event = DeviceEvent | IdentityChanged

@@ -29,6 +29,8 @@ class Request:
     may_repeat: bool = True
     # In milliseconds, for a request that another server or one recipient can hold up. It is not repeated after that.
     timeout: int | None = None
+    # The driver reads no longer an answer.
+    max_bytes: int = limits.MAX_ANSWER_BYTES
 
     def __str__(self) -> str:
         return f"{self.method} {self.path.partition('?')[0]}"
@@ -101,6 +103,7 @@ class RequestFailed(Exception):
         # Whether the status is that of a request, and not of a check of our own.
         self.was_sent = False
         self.timed_out = False
+        self.body = b""
 
     @classmethod
     def of(cls, request: Request, response: Response) -> "RequestFailed":
@@ -111,6 +114,7 @@ class RequestFailed(Exception):
         message = f"{request} failed with status {response.status}: {body.error!r}"
         error = cls(message, response.status, body.errcode, body.retry_after_ms)
         error.was_sent, error.timed_out = True, response.timed_out or response.status in (408, 504)
+        error.body = response.body
         return error
 
     @property

@@ -114,6 +114,20 @@ MAX_ANSWER_BYTES = 256 * 2**20
 # A key export of this size holds about 200,000 keys.
 MAX_KEY_FILE_BYTES = 160 * 2**20
 
+# An announcement names this many revoked devices, which is 2 kB. Of those that we never saw, we keep so many.
+LISTED_REVOCATIONS = 64
+KEPT_REVOCATIONS = 1000
+# A person's replaced keys that we remember. One that is forgotten and comes back counts as a change.
+KEPT_FORMER_KEYS = 256
+# Each new identity of our own leaves one more signature on other people's master keys.
+SIGNERS_OF_A_MASTER_KEY = 8
+
+# A bundle of this size holds about 100,000 keys, or 13,000 of an authenticated room. Synapse takes 50 MB.
+MAX_BUNDLE_BYTES = 32_000_000
+BUNDLE_TIMEOUT = 5 * MINUTE
+# An honest inviter sends one for each invitation.
+BUNDLES = Rate(4, DAY)  # for each room
+
 # Events of one session that the core decrypts in a run. Runs can go to different cores.
 EVENTS_PER_RUN = 50
 

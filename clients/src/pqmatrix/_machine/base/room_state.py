@@ -33,6 +33,10 @@ class StateEvent(NamedTuple):
         return self.content.get("history_visibility") in ("invited", "shared", "world_readable")
 
     @property
+    def shows_history_to_newcomers(self) -> bool:
+        return self.content.get("history_visibility") in ("shared", "world_readable")
+
+    @property
     def removes_recipients(self) -> bool:
         if self.type == VISIBILITY:
             return not (self.state_key or self.shows_history_to_invitees)

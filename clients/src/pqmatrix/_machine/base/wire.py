@@ -23,6 +23,11 @@ MESSAGE_TYPE = "org.pqmatrix.v1"
 ONE_TIME_ALGORITHM = "org.pqmatrix.one_time.v1"
 ROTATING_ALGORITHM = "org.pqmatrix.rotating.v1"
 ATTESTATION_ALGORITHM = "org.pqmatrix.attestation.v1"
+CERTIFICATE_ALGORITHM = "org.pqmatrix.certificate.v1"
+ANNOUNCEMENT_KEY = "org.pqmatrix.person:v1"
+# MSC4268. We read each of these names, and write the first, which every client with the feature reads.
+BUNDLE_TYPES = ("io.element.msc4268.room_key_bundle", "m.room_key_bundle")
+SHAREABLE_FIELDS = ("org.matrix.msc3061.shared_history", "m.shared_history", "shared_history")
 OLM = "m.olm.v1.curve25519-aes-sha2"
 OLM_KEY_ALGORITHM = "signed_curve25519"
 MODULE_PREFIX = "/_matrix/org.pqmatrix/v1/"
@@ -43,6 +48,7 @@ Name = Annotated[str, Meta(max_length=_NAME_LENGTH)]
 # These two are narrow, so that the names in our requests cannot make a request too large to send.
 RoomId = Annotated[str, Meta(pattern=r"^[!-~]{1,255}$")]
 KeyName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+/]{43}$")]
+MediaUrl = Annotated[str, Meta(pattern=r"^mxc://[A-Za-z0-9\[][A-Za-z0-9.:\[\]-]{0,254}/[A-Za-z0-9_-]{1,255}$")]
 Time = Annotated[int, Meta(ge=0, le=2**53)]
 Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
@@ -121,8 +127,16 @@ def decode_roster(roster: bytes) -> set[bytes]:
     return set(short_ids(roster))
 
 
+def label(purpose: str) -> bytes:
+    return b"org.pqmatrix.v1.%b\x00" % purpose.encode()
+
+
+def var(text: str) -> bytes:
+    return len(text.encode()).to_bytes(2) + text.encode()
+
+
 def domain_hash(purpose: str, data: bytes) -> bytes:
-    return hashlib.sha256(b"org.pqmatrix.v1.%b\x00%b" % (purpose.encode(), data)).digest()
+    return hashlib.sha256(label(purpose) + data).digest()
 
 
 def roster_hash(roster: bytes) -> bytes:
@@ -151,6 +165,8 @@ class RoomKey(Struct, array_like=True, omit_defaults=True, tag=1):
     declared: Addition = False
     # With a rekey: the rotating keys that its author has withdrawn, as short ids.
     withdrawn: Addition = None
+    # True if the key may be shared with invitees.
+    shareable: Addition = False
 
 
 # The number is the latest message that the asker cannot read. A refusal holds only up to it.
@@ -189,6 +205,22 @@ class Signer(Struct, array_like=True, frozen=True):
     key: bytes
 
 
+class Shared(Struct, array_like=True, frozen=True):
+    """What an inviter's bundle said of a key. It stands apart, so that release 1 takes the key for an imported one."""
+
+    inviter: Name
+    user_id: Name
+    suite: Annotated[int, Meta(ge=0, le=255)]
+    signer: Signer | None
+
+    @classmethod
+    def read(cls, value: Addition) -> "Shared | None":
+        try:
+            return msgspec.convert(value, cls | None)
+        except MALFORMED:
+            return None
+
+
 class SessionAnswer(Struct, array_like=True, omit_defaults=True, tag=4):
     """A Megolm key, sealed under a PSK that was drawn for this answer alone."""
 
@@ -200,6 +232,8 @@ class SessionAnswer(Struct, array_like=True, omit_defaults=True, tag=4):
     signer: Signer | None = None
     # True if the label holds only for events that declare it.
     declared: Addition = False
+    shareable: Addition = False
+    shared: Addition = None
 
 
 class Refusal(Struct, array_like=True, tag=5):
@@ -210,7 +244,22 @@ class Repair(Struct, array_like=True, tag=6):
     channels: Annotated[list[bytes], Meta(max_length=limits.ASKS_PER_REQUEST)]
 
 
-Payload = RoomKey | KeyRequest | EpochAnswer | SessionAnswer | Refusal | Repair
+class Bundle(Struct, array_like=True, tag=7):
+    """Where a room's history is, under a PSK that was drawn for it alone."""
+
+    epoch_id: Hash
+    grant: Grant
+    url: MediaUrl
+
+
+class BundleEntry(Struct, array_like=True):
+    origin: Origin
+    suite: Annotated[int, Meta(ge=0, le=255)]
+    post_quantum_only: bool
+    signer: Signer | None
+
+
+Payload = RoomKey | KeyRequest | EpochAnswer | SessionAnswer | Refusal | Repair | Bundle
 decode_payload = msgspec.msgpack.Decoder(Payload).decode
 decode_header = msgspec.msgpack.Decoder(EpochHeader).decode
 encode = msgspec.msgpack.encode

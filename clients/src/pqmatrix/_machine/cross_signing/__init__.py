@@ -1,1 +1,1 @@
-"""The account's cross-signing keys, and the secret storage that holds them."""
+"""The account's own keys: cross-signing, the ML-DSA key, and the places on the server that hold them."""

@@ -12,10 +12,12 @@ import base58
 from msgspec import Meta, Struct
 
 from ..._core import CrossSigningKey, StorageKey
+from ..._recovery_key import PREFIX, in_groups
 from ..._types import CrossSigningError
 from ..base import limits, wire
-from ..base.flows import Flow, RequestFailed, call, client_path
+from ..base.flows import Flow
 from ..context import Part
+from ..homeserver import account_data
 
 T = TypeVar("T")
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
@@ -23,6 +25,7 @@ _DEFAULT_KEY = "m.secret_storage.default_key"
 # With fewer, a server could guess the phrase cheaply from what we store.
 _MIN_ROUNDS = 100_000
 _KEY_PREFIX = b"\x8b\x01"
+_RANDOM_BYTES = 28
 
 
 class _Default(Struct):
@@ -69,10 +72,13 @@ class Storage(NamedTuple):
             raise CrossSigningError(
                 f"The account's secret storage uses an unknown algorithm: {description.algorithm!r}"
             )
-        if secret.strip().upper().startswith("PQV1"):
-            raise CrossSigningError("That is the vault's recovery key. This needs the account's, which begins with Es")
+        if secret.strip().upper().startswith(PREFIX):
+            raise CrossSigningError(
+                "That looks like the vault's recovery key, but does not open the account's keys. Check it, or give "
+                "the account's own, which begins with Es. After `pqmatrix setup`, the one key does for both"
+            )
         try:
-            if raw := _read_recovery_key(secret):
+            if raw := read_account_key(secret):
                 key = StorageKey(raw)
             elif description.passphrase and description.passphrase.iterations >= _MIN_ROUNDS:
                 key = StorageKey.from_passphrase(secret, description.passphrase.salt, description.passphrase.iterations)
@@ -86,6 +92,13 @@ class Storage(NamedTuple):
             raise CrossSigningError("Wrong recovery key or security phrase for this account") from None
         return Unlocked(self.id, key, bool(description.mac))
 
+    def with_key(self, key: StorageKey) -> Unlocked | None:
+        """None if it is another storage's."""
+        try:
+            return self.unlock(show_account_key(key.export()))
+        except CrossSigningError:
+            return None
+
 
 @dataclass
 class SecretStorage(Part):
@@ -98,12 +111,11 @@ class SecretStorage(Part):
 
     def create(self) -> Flow[tuple[Unlocked, str]]:
         """Also returns the recovery key. Nothing uses it until `make_default`."""
-        raw = secrets.token_bytes(32)
+        raw = _with_mark(secrets.token_bytes(_RANDOM_BYTES))
         storage = Unlocked(secrets.token_hex(16), StorageKey(raw))
         iv, _, mac = map(_text, storage.key.check_value())
         yield from self._put(f"m.secret_storage.key.{storage.id}", {"algorithm": _ALGORITHM, "iv": iv, "mac": mac})
-        encoded = base58.b58encode(_KEY_PREFIX + raw + bytes([reduce(xor, _KEY_PREFIX + raw)])).decode()
-        return storage, " ".join(re.findall("....", encoded))
+        return storage, show_account_key(raw)
 
     def make_default(self, storage: Unlocked) -> Flow[None]:
         return self._put(_DEFAULT_KEY, {"key": storage.id})
@@ -125,25 +137,33 @@ class SecretStorage(Part):
             ) from None
 
     def _get(self, name: str, shape: type[T]) -> Flow[T | None]:
-        try:
-            return (yield from call("GET", self._path(name), None, shape))
-        except RequestFailed as error:
-            if error.errcode == "M_NOT_FOUND":
-                return None
-            raise
+        return account_data.get(self._context.me.user_id, name, shape)
 
     def _put(self, name: str, content: dict[str, Any]) -> Flow[None]:
-        yield from call("PUT", self._path(name), content, dict[str, Any])
+        return account_data.put(self._context.me.user_id, name, content)
 
-    def _path(self, name: str) -> str:
-        return client_path("user", self._context.me.user_id, "account_data", name)
+
+def is_drawn(key: bytes) -> bool:
+    """Whether pqmatrix drew this storage key at random, so that it cannot stem from a passphrase.
+
+    The key itself must show that, since the server writes the storage's description.
+    """
+    return secrets.compare_digest(key, _with_mark(key[:_RANDOM_BYTES]))
+
+
+def _with_mark(random: bytes) -> bytes:
+    return (random + wire.domain_hash("drawn", random))[:32]
+
+
+def show_account_key(key: bytes) -> str:
+    return in_groups(base58.b58encode(_KEY_PREFIX + key + bytes([reduce(xor, _KEY_PREFIX + key)])).decode())
 
 
 def _text(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def _read_recovery_key(text: str) -> bytes | None:
+def read_account_key(text: str) -> bytes | None:
     try:
         raw = base58.b58decode(re.sub(r"[\s\ufeff]", "", text[:200]))
     except ValueError:

@@ -1,88 +1,183 @@
-"""Signs this device with the user's cross-signing keys, so that other clients trust it."""
+"""Makes or opens the account's keys, and uses them for one operation: to sign this device, or to revoke another."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from msgspec import Struct
-
 from ..._core import CrossSigningKey
-from ..._types import CrossSigningError
+from ..._recovery_key import read_recovery_key
+from ..._types import AccountKeyNeeded, CrossSigningError
 from ..base.flows import Flow, RequestFailed, call, client_path, compute
+from ..base.log import logger
+from ..base.sync_body import dig
 from ..context import Part
-from ..identities.signatures import is_signed, sign, signed_bytes
+from ..identities.device_lists import DeviceLists
+from ..identities.people import People
+from ..identities.published import QueryAnswer, read_published
+from ..identities.signatures import is_signed
 from ..prekeys.publish_stock import StockPublisher
-from .secret_storage import SecretStorage, Unlocked
+from ..store.devices import Device
+from ..store.people import Proof
+from .key_box import NO_BOX, Found, KeyBoxes, may_open_box
+from .own_announcement import OwnAnnouncement
+from .secret_storage import SecretStorage, Unlocked, is_drawn, show_account_key
+from .uploads import Uploads
+from .user_signing import UserSigning
 
 _Json = dict[str, Any]
 _SELF_SIGNING = "m.cross_signing.self_signing"
 
 
-class _Query(Struct):
-    device_keys: dict[str, dict[str, _Json]]
-    master_keys: dict[str, _Json] = {}
-    self_signing_keys: dict[str, _Json] = {}
-
-
-class _Failures(Struct):
-    failures: _Json = {}
-
-
 class Published(NamedTuple):
     master_key: str
-    # Empty unless the master key has signed it.
+    # These two are empty unless the master key has signed them.
     self_signing_key: str
+    user_signing_key: str
     is_device_signed: bool
     # Unchecked, by device id.
     other_devices: dict[str, _Json]
 
 
+class Order(NamedTuple):
+    """What the user has asked for, with the secrets as they were typed."""
+
+    # Any recovery key of the account, or its security phrase.
+    secret: str | None
+    # For a set-up, the one recovery key that is to open everything from now on.
+    one_key: str | None = None
+    password: str | None = None
+    renew: bool = False
+    replace: bool = False
+
+
+class _Opened(NamedTuple):
+    has_storage: bool
+    storage: Unlocked | None
+    box: Found
+
+
 @dataclass
 class CrossSigning(Part):
+    _people: People
+    _device_lists: DeviceLists
     _stock: StockPublisher
     _storage: SecretStorage
+    _boxes: KeyBoxes
+    _uploads: Uploads
+    _announcement: OwnAnnouncement
+    _user_signing: UserSigning
 
     def published(self) -> Flow[Published]:
         me = self._context.me
         body: _Json = {"device_keys": {me.user_id: []}}
-        answer = yield from call("POST", client_path("keys", "query"), body, _Query)
-        master, self_signing = answer.master_keys.get(me.user_id, {}), answer.self_signing_keys.get(me.user_id, {})
-        key = _public(self_signing) if is_signed(self_signing, me.user_id, _public(master), _public(master)) else ""
+        answer = yield from call("POST", client_path("keys", "query"), body, QueryAnswer)
+        keys, devices = read_published(answer, me.user_id, {}, me.user_id), answer.device_keys.get(me.user_id, {})
         # Our own keys with the listed signatures, since one over our keys from before the upgrade is void.
-        devices = answer.device_keys.get(me.user_id, {})
-        listed = devices.pop(me.device_id, {})
-        device = {**self._stock.device_keys(), "signatures": listed.get("signatures")}
-        return Published(_public(master), key, is_signed(device, me.user_id, key, key), devices)
+        device = {**self._stock.device_keys(), "signatures": dig(devices.pop(me.device_id, None), "signatures")}
+        is_device_signed = is_signed(device, me.user_id, keys.self_signing, keys.self_signing)
+        return Published(keys.master, keys.self_signing, keys.user_signing, is_device_signed, devices)
 
-    def sign_device(
-        self, recovery_key: str | None, password: str | None, *, renew: bool, replace: bool
-    ) -> Flow[str | None]:
-        """Use the account's keys if it has any, and else make them. Returns the recovery key if one was made."""
+    def sign_device(self, order: Order) -> Flow[str | None]:
+        """Use the account's keys if it has any, and else make them. Returns the account key if one was made."""
+        return self._jobs.in_turn("cross-signing", self._sign_device(order))
+
+    def revoke(self, device: Device, secret: str) -> Flow[None]:
+        return self._jobs.in_turn("cross-signing", self._revoke(device, secret))
+
+    def account_key(self, secret: str) -> Flow[str]:
+        """The key that other clients ask for."""
+        return show_account_key((yield from self._unlock(secret))[1].key.export())
+
+    def _sign_device(self, order: Order) -> Flow[str | None]:
         published = yield from self.published()
-        if published.is_device_signed and not (renew or replace):
-            return None
-        if renew and not published.master_key:
+        if not published.is_device_signed or order.renew or order.replace or order.one_key:
+            return (yield from self._carry_out(order, published))
+        # The device is signed, which is all that the call promises. With the key it can also get its certificate.
+        if order.secret and not self._holds_all(published, order.secret):
+            try:
+                yield from self._carry_out(order, published)
+            except (CrossSigningError, RequestFailed) as error:
+                logger.warning("This device is cross-signed, but could not open the account's keys: %s", error)
+        return None
+
+    def _holds_all(self, published: Published, secret: str) -> bool:
+        own = self._people.own
+        if not (own and own.proof and own.master == published.master_key and not own.has_changed):
+            return False
+        return own.ml_dsa == self._state.certified_by != b"" or not may_open_box(secret)
+
+    def _carry_out(self, order: Order, published: Published) -> Flow[str | None]:
+        if order.renew and not published.master_key:
             raise CrossSigningError("The account has no cross-signing keys to renew")
-        storage, unlocked = (yield from self._storage.find()), None
-        if storage and recovery_key:
-            unlocked = yield from compute(lambda: storage.unlock(recovery_key))
-        if not (replace or unlocked):
-            if storage:
-                raise CrossSigningError("The account has a recovery key, which is needed to sign this device")
+        has_storage, storage, box = yield from self._open(order, published)
+        if not (order.replace or storage):
+            if has_storage:
+                raise AccountKeyNeeded("The account has a recovery key, which is needed to sign this device")
             if published.master_key:
                 raise CrossSigningError(
                     "The account has cross-signing keys but no recovery key; make one on a device that holds them"
                 )
-        if replace or not (unlocked and published.master_key):
-            # Without the password, the server itself refuses to replace keys that appeared meanwhile.
-            return (yield from self._create(unlocked, password if replace else None))
-        if renew:
-            yield from self._renew(published, unlocked, password)
+        if order.replace or not (storage and published.master_key):
+            return (yield from self._create(order, storage, box))
+        self_signing = (
+            None if order.renew else (yield from self._load(storage, "self_signing", published.self_signing_key))
+        )
+        try:
+            master = yield from self._load(storage, "master", published.master_key)
+        except CrossSigningError:
+            # Some clients leave the master key out of secret storage. The self-signing key alone still signs.
+            if order.renew or order.one_key:
+                raise
         else:
-            yield from self._sign_with_stored_key(published, unlocked)
+            yield from self._take_identity(order, master, storage, box, is_new=False)
+        if order.one_key:
+            self._user_signing.keep((yield from self._load(storage, "user_signing", published.user_signing_key)))
+        if self_signing is None:
+            yield from self._renew(published, storage, master, order.password)
+        elif not published.is_device_signed:
+            yield from self._sign_with_stored_key(self_signing)
         return None
 
-    def _sign_with_stored_key(self, published: Published, storage: Unlocked) -> Flow[None]:
-        yield from self._sign_devices((yield from self._load(storage, "self_signing", published.self_signing_key)), {})
+    def _open(self, order: Order, published: Published) -> Flow[_Opened]:
+        secrets, secret = [secret for secret in (order.one_key, order.secret) if secret], order.secret
+        storage, unlocked = (yield from self._storage.find()), None
+        box = (yield from self._boxes.open(secrets)) if any(map(may_open_box, secrets)) else NO_BOX
+        if storage and secret and not (box.opened and read_recovery_key(secret)):
+            unlocked = yield from compute(lambda: storage.unlock(secret))
+        elif storage and box.opened:
+            unlocked = storage.with_key(box.opened.storage_key)
+            # Secret storage may be guessable, so the box's word on the master key outranks it.
+            if not order.replace and (not unlocked or published.master_key not in ("", box.opened.master)):
+                raise AccountKeyNeeded(
+                    "The account's keys have been replaced in another client. This needs their recovery key, "
+                    "which begins with Es"
+                )
+        return _Opened(bool(storage), unlocked, box)
+
+    def _unlock(self, secret: str) -> Flow[tuple[Published, Unlocked]]:
+        published = yield from self.published()
+        storage = (yield from self._open(Order(secret), published)).storage
+        if storage is None:
+            raise CrossSigningError("The account has no recovery key")
+        return published, storage
+
+    def _take_identity(
+        self, order: Order, master: CrossSigningKey, storage: Unlocked, found: Found, *, is_new: bool
+    ) -> Flow[None]:
+        """Pin the keys that we now hold, and publish this device's certificate if there is an ML-DSA key."""
+        if self._people.is_former_master(master.public):
+            raise CrossSigningError("The server shows keys that this account has replaced since")
+        box, is_drawn_key = found.opened, is_drawn(storage.key.export())
+        # A box that we cannot open is started afresh only on request, since peers see that as a change.
+        if order.one_key or (box and box.master != master.public) or (is_new and is_drawn_key):
+            box = yield from self._boxes.save(found, master, storage.key, order.one_key)
+        proof = Proof.COMPARED if order.one_key else Proof.HELD
+        with self._store.transaction():
+            self._people.hold_own(master.public, box.key_hash if box else b"", proof)
+            self._device_lists.mark_stale([self._context.me.user_id])
+        yield from self._announcement.publish(master, box)
+
+    def _sign_with_stored_key(self, key: CrossSigningKey) -> Flow[None]:
+        yield from self._sign_devices(key, {})
         # Synapse answers 200, and keeps the void signature, if this key has signed the device id before.
         if not (yield from self.published()).is_device_signed:
             raise CrossSigningError(
@@ -90,13 +185,18 @@ class CrossSigning(Part):
                 "same key. Renew the self-signing key, or log in as a new device"
             )
 
-    def _renew(self, published: Published, storage: Unlocked, password: str | None) -> Flow[None]:
+    def _renew(
+        self, published: Published, storage: Unlocked, master: CrossSigningKey, password: str | None
+    ) -> Flow[None]:
         """A new self-signing key under the same master key, which signs all that the old one did, and us."""
-        master, key = (yield from self._load(storage, "master", published.master_key)), CrossSigningKey()
         # The stored key, not one that the server names. It is overwritten last, so a retry finds the same devices.
         old, user_id = (yield from self._storage.load(storage, _SELF_SIGNING)).public, self._context.me.user_id
         signed = {name: keys for name, keys in published.other_devices.items() if is_signed(keys, user_id, old, old)}
-        yield from self._publish({"self_signing": key}, master, password)
+        revoked, key = set(self._store.people.revoked(user_id)), CrossSigningKey()
+        signed = {
+            name: keys for name, keys in signed.items() if str(dig(keys, "keys", f"ed25519:{name}")) not in revoked
+        }
+        yield from self._uploads.keys({"self_signing": key}, master, password)
         yield from self._sign_devices(key, signed)
         yield from self._storage.store(storage, _SELF_SIGNING, key)
 
@@ -108,68 +208,45 @@ class CrossSigning(Part):
             )
         return key
 
-    def _create(self, storage: Unlocked | None, password: str | None) -> Flow[str | None]:
-        """Make new keys. Without `storage`, also make that, and return its recovery key."""
+    def _create(self, order: Order, storage: Unlocked | None, box: Found) -> Flow[str | None]:
+        """Make new keys. Without `storage`, also make that, and return its key."""
         if storage and not storage.is_checked:
             raise CrossSigningError(
                 "The account's secret storage cannot confirm the recovery key, so nothing is put there"
             )
         keys = {usage: CrossSigningKey() for usage in ("master", "self_signing", "user_signing")}
         # First, since only this can be refused, and the old secrets must outlive a refusal.
-        yield from self._publish(keys, keys["master"], password)
-        recovery_key = None
+        # Without the password, the server itself refuses to replace keys that appeared meanwhile.
+        yield from self._uploads.keys(keys, keys["master"], order.password if order.replace else None)
+        account_key = None
         try:
             if storage is None:
-                storage, recovery_key = yield from self._storage.create()
+                storage, account_key = yield from self._storage.create()
             for usage, key in keys.items():
                 yield from self._storage.store(storage, f"m.cross_signing.{usage}", key)
-            if recovery_key:
+            if account_key:
                 yield from self._storage.make_default(storage)
+            yield from self._take_identity(order, keys["master"], storage, box, is_new=True)
+            if order.one_key:
+                self._user_signing.keep(keys["user_signing"])
             # Last, so that a set-up which broke off never looks finished.
             yield from self._sign_devices(keys["self_signing"], {})
         except RequestFailed as error:
             raise CrossSigningError(
                 f"New keys were published, but the set-up broke off; replace them. {error}"
             ) from error
-        return recovery_key
-
-    def _publish(self, keys: dict[str, CrossSigningKey], master: CrossSigningKey, password: str | None) -> Flow[None]:
-        user_id, body = self._context.me.user_id, dict[str, Any]()
-        for usage, key in keys.items():
-            content = {"user_id": user_id, "usage": [usage], "keys": {f"ed25519:{key.public}": key.public}}
-            body[f"{usage}_key"] = (
-                sign(self._context, [content])[0] if usage == "master" else self._signed(content, master)
-            )
-        if password is not None:
-            body["auth"] = {
-                "type": "m.login.password",
-                "identifier": {"type": "m.id.user", "user": user_id},
-                "password": password,
-            }
-        try:
-            yield from call("POST", client_path("keys", "device_signing", "upload"), body, _Json)
-        except RequestFailed as error:
-            if error.status == 401 and error.errcode != "M_UNKNOWN_TOKEN":
-                cause = (
-                    "The server wants the account's password" if password is None else "The server refused the password"
-                )
-                raise CrossSigningError(f"{cause}; no keys were changed") from error
-            raise
+        return account_key
 
     def _sign_devices(self, key: CrossSigningKey, others: dict[str, _Json]) -> Flow[None]:
         """For this device we sign the keys that we hold, never the server's copy of them."""
         me = self._context.me
-        devices = others | {me.device_id: self._stock.device_keys()}
-        body = {me.user_id: {name: self._signed(keys, key) for name, keys in devices.items()}}
-        answer = yield from call("POST", client_path("keys", "signatures", "upload"), body, _Failures)
-        if answer.failures:
-            raise RequestFailed(f"The server refused the signature: {answer.failures!a:.200}")
+        yield from self._uploads.signatures(me.user_id, others | {me.device_id: self._stock.device_keys()}, key)
+        self._device_lists.mark_stale([me.user_id])
 
-    def _signed(self, content: _Json, key: CrossSigningKey) -> _Json:
-        signature = {f"ed25519:{key.public}": key.sign(signed_bytes(content))}
-        return {**content, "signatures": {self._context.me.user_id: signature}}
-
-
-def _public(content: _Json) -> str:
-    keys = content.get("keys")
-    return str(next(iter(keys.values()), "")) if isinstance(keys, dict) else ""
+    def _revoke(self, device: Device, secret: str) -> Flow[None]:
+        published, storage = yield from self._unlock(secret)
+        master = yield from self._load(storage, "master", published.master_key)
+        with self._store.transaction():
+            self._people.hold_own(master.public, b"", Proof.HELD)
+            self._people.revoke(device.user_id, [device.ed25519])
+        yield from self._announcement.publish(master, None)

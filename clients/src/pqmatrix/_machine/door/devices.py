@@ -1,17 +1,17 @@
 """Other devices: their keys, our trust in them, and our sessions with them."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..._core import Descriptor
-from ..base import limits
+from ..base import fingerprints, limits
 from ..base.attempt import Attempt
 from ..base.flows import Flow
 from ..base.policy import Floor
-from ..identities.device_lists import QueryAnswer
+from ..identities.published import QueryAnswer
 from ..parts import Parts
-from ..store.devices import Device, Listing, Pin, Trust
+from ..store.devices import Device, Listing
+from ..store.trust import Pin, Trust
 
 
 class DeviceChanges(NamedTuple):
@@ -35,6 +35,14 @@ class DeviceDoor:
         rows = self._rows.everyones() if user_id is None else self._rows.of_user(user_id)
         return list({d.address: d for d in _best_last(rows) if d.listing != Listing.NEVER}.values())
 
+    @property
+    def revision(self) -> int:
+        """While it stands still, no device's trust changes."""
+        return self._parts.store.revision
+
+    def by_ids(self, row_ids: Iterable[int]) -> list[Device]:
+        return self._rows.by_ids(row_ids)
+
     def find(self, user_id: str, device_id: str, ed25519: str, curve25519: str) -> Device | None:
         rows = [d for d in self._rows.at(user_id, device_id) if (d.ed25519, d.curve25519) == (ed25519, curve25519)]
         return _best_last(rows)[-1] if rows else None
@@ -50,14 +58,11 @@ class DeviceDoor:
         descriptor = self._parts.context.me
         if device:
             descriptor = Descriptor(*device.address, device.ed25519, device.curve25519, device.pq_identity)
-        return descriptor.fingerprint.hex(" ", 2).upper()
+        return fingerprints.show(descriptor.fingerprint)
 
     def verify_fingerprint(self, device: Device, typed: str) -> None:
         """A mismatch raises `ValueError`."""
-        digits = re.sub(r"[\W_]", "", typed).upper()
-        if not re.fullmatch("[0-9A-F]{64}", digits):
-            raise ValueError("A fingerprint is 64 digits, from 0 to 9 and A to F")
-        if digits != self.fingerprint(device).replace(" ", ""):
+        if fingerprints.show(fingerprints.read(typed)) != self.fingerprint(device):
             raise ValueError(f"That is not the fingerprint of device {device.device_id!r} of {device.user_id!r}")
         with self._parts.store.transaction():
             self._rows.update(self._rows.get(device.id)._replace(trust=Trust.VERIFIED, pin=Pin.COMPARED))

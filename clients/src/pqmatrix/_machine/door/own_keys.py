@@ -2,8 +2,10 @@
 
 from ..base import wire
 from ..base.flows import Flow
+from ..cross_signing.signing import Order
 from ..parts import Parts
 from ..prekeys.publisher import HeldKeys
+from ..store.devices import Device
 
 
 class OwnKeyDoor:
@@ -47,4 +49,21 @@ class OwnKeyDoor:
     ) -> Flow[str | None]:
         """Returns the account's recovery key if a new one was made."""
         yield from self._parts.publisher.publish_identity()
-        return (yield from self._parts.cross_signing.sign_device(recovery_key, password, renew=renew, replace=replace))
+        return (yield from self._parts.cross_signing.sign_device(Order(recovery_key, None, password, renew, replace)))
+
+    def has_recovery_key(self) -> Flow[bool]:
+        """Whether `set_up` needs the key that the account has, and not a new one."""
+        return self._parts.set_up.has_recovery_key()
+
+    def set_up(self, key: str, account_key: str | None, password: str | None, *, replace: bool) -> Flow[int | None]:
+        """Returns how many room keys the vault gave, or None if the server offers no vault."""
+        return self._parts.set_up.run(key, account_key, password, replace=replace)
+
+    def account_key(self, recovery_key: str) -> Flow[str]:
+        """The key of the account's secret storage, which other clients ask for."""
+        return self._parts.cross_signing.account_key(recovery_key)
+
+    def revoke(self, device: Device, recovery_key: str) -> Flow[None]:
+        if device.user_id != self._parts.context.me.user_id:
+            raise ValueError("Only a device of your own can be revoked. Blacklist anyone else's")
+        return self._parts.cross_signing.revoke(device, recovery_key)

@@ -1,6 +1,7 @@
 """A room's policy and its outbound session."""
 
 from ..base.flows import Flow
+from ..history.giving import SharedHistory
 from ..parts import Parts
 
 
@@ -36,6 +37,10 @@ class RoomDoor:
     def rekey(self, room_id: str, *, ignore_unverified: bool) -> Flow[set[tuple[str, str]]]:
         """Like `share`, with a new epoch that also retires every other sender's epochs and sessions."""
         return self._parts.sender.rekey(room_id, ignore_unverified=ignore_unverified)
+
+    def share_history(self, room_id: str, user_id: str) -> Flow[SharedHistory]:
+        """Give the room's shareable keys to the signed devices of a user whom we have just invited."""
+        return self._parts.history.share(room_id, user_id)
 
     def end_session(self, room_id: str) -> None:
         self._parts.store.outbound.end(room_id)

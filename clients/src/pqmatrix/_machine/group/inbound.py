@@ -14,9 +14,10 @@ from ..base.wire import NO_USER, Origin, Subject
 from ..context import Part
 from ..identities.signers import Signers
 from ..rooms.state import Rooms
-from ..store.devices import Listing, Pin
+from ..store.devices import Listing
 from ..store.inbound import InboundSession, SignerId
 from ..store.outgoing_requests import OutgoingRequest
+from ..store.trust import Pin
 from .labels import Label
 
 
@@ -30,13 +31,13 @@ class InboundSessions(Part):
         return next(filter(self._is_own, self._store.inbound.claims(room_id, session_id)), None)
 
     def to_pass_on(self, claims: list[InboundSession]) -> list[InboundSession]:
-        """Of a session's claims, those that may be real, the lowest index first.
+        """Of a session's claims, those that may be real, the lowest index first and shared keys last.
 
         Once one has opened an event, that rules out the other ratchets. It does not show whose session it is.
         """
         if len(claims) > 1 and (proven := next(filter(self.is_proven, claims), None)):
             claims = self._connected(claims, proven.secret)
-        claims = sorted(claims, key=lambda key: key.first_index)
+        claims = sorted(claims, key=lambda key: (key.shared_by is not None, key.first_index))
         return [key._replace(post_quantum_only=self._is_post_quantum_only(key)) for key in claims]
 
     def is_proven(self, key: InboundSession) -> bool:
@@ -51,6 +52,7 @@ class InboundSessions(Part):
         *,
         second_hand: bool = False,
         is_unasked: bool = False,
+        shareable: bool = False,
     ) -> bool:
         """Returns whether we can now read more. A key that `is_unasked` expires unless its room turns up."""
         if strength(label.suite) < self._rooms.get(room_id).min_strength:
@@ -60,7 +62,7 @@ class InboundSessions(Part):
             return False  # We know best what became of our own session.
         connected = self._connected(claims, key.blob)
         label = self._level(connected, origin, label)
-        if label.suite and self._came_classically(key):
+        if label.suite and self.came_classically(key):
             label = label._replace(suite=0)
         is_homeless = is_unasked and not self._store.rooms.find(room_id)
         new = InboundSession(
@@ -72,6 +74,7 @@ class InboundSessions(Part):
             second_hand=second_hand,
             secret=key.blob,
             expires=self._context.now() + limits.PENDING_LIFETIME if is_homeless else None,
+            shareable=shareable,
             **label._asdict(),
         )
         same = [claim for claim in claims if self._is_same_claim(claim, new)]
@@ -92,14 +95,15 @@ class InboundSessions(Part):
 
         With `remember_from`, its sender, the copies that are still to come are lowered too.
         """
-        for claim in self._connected(self._store.inbound.by_session(key.session_id), key.blob):
+        rows = self._store.inbound
+        for claim in self._connected(rows.by_session(key.session_id) + rows.shared(key.session_id), key.blob):
             self._lower_one(claim, 0)
         if remember_from:
             self._store.inbound.add_classical_copy(key.session_id, key.blob, remember_from, self._context.now())
 
     def lower(self, key: InboundSession, suite: int) -> None:
         """With the sender's other copies, so that the label does not depend on which of them opens an event."""
-        claims = self._store.inbound.claims(key.room_id, key.session_id)
+        claims = [key] if key.shared_by else self._store.inbound.claims(key.room_id, key.session_id)
         higher = [c for c in claims if c.origin.user_id == key.origin.user_id and strength(c.suite) > strength(suite)]
         for claim in self._connected(higher, key.secret):
             self._lower_one(claim, suite)
@@ -141,7 +145,7 @@ class InboundSessions(Part):
         others = [other for other in self._store.inbound.by_session(key.session_id) if other.post_quantum_only]
         return bool(self._connected(others, key.secret))
 
-    def _came_classically(self, key: StoredKey) -> bool:
+    def came_classically(self, key: StoredKey) -> bool:
         copies = self._store.inbound.classical_copies(key.session_id)
         return any(self._context.keyring.keys_are_connected(copy, key.blob) for copy in copies)
 
@@ -194,6 +198,7 @@ class InboundSessions(Part):
             second_hand=known.second_hand and new.second_hand,
             secret=new.secret if is_better else known.secret,
             expires=new.expires and known.expires,
+            shareable=known.shareable or new.shareable,
         )
         if merged != known:
             self._store.inbound.save(merged)

@@ -6,7 +6,7 @@ declaration inside an event. So an event's label is the lower of its key's and i
 
 from typing import NamedTuple
 
-from ..store.devices import Device, Trust
+from ..store.devices import Device
 from ..store.inbound import Scope, SignerId
 
 
@@ -27,7 +27,7 @@ def is_credible(ed25519: str, devices: list[Device], *, is_list_current: bool) -
     Only the upgraded device itself is then believed, since the server cannot make that one up.
     """
     claimants = [device for device in devices if device.is_post_quantum and device.ed25519 == ed25519]
-    if any(device.trust == Trust.VERIFIED for device in claimants):
+    if any(device.is_verified(authenticated=False) for device in claimants):
         return True
     classical = {device.ed25519 for device in devices if not device.pq_identity}
     upgraded = {device.ed25519 for device in devices if device.is_post_quantum}

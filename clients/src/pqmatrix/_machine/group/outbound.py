@@ -22,14 +22,18 @@ from .labels import Label
 class OutboundSessions(Part):
     _inbound: InboundSessions
 
-    def start(self, room: Room, epoch: Epoch, *, post_quantum_only: bool) -> OutboundSession:
+    def start(self, room: Room, epoch: Epoch, *, post_quantum_only: bool, shareable: bool) -> OutboundSession:
         """It takes the place of the room's live session."""
         self._store.outbound.end(room.room_id)
         secret, key = self._context.keyring.create_outbound()
         signed, now = room.is_authenticated, self._context.now()
-        session = OutboundSession(0, key.session_id, room.room_id, epoch.id, post_quantum_only, signed, now, 0, secret)
+        session = OutboundSession(
+            0, key.session_id, room.room_id, epoch.id, post_quantum_only, signed, now, 0, secret, shareable
+        )
         label = Label(epoch.suite, True, Own.DEVICE if signed else None, Scope.DECLARING_EVENTS)
-        self._inbound.add(room.room_id, self._context.origin, key, label if post_quantum_only else Label())
+        self._inbound.add(
+            room.room_id, self._context.origin, key, label if post_quantum_only else Label(), shareable=shareable
+        )
         return self._store.outbound.add(session)
 
     def usable(self, room: Room) -> OutboundSession | None:

@@ -1,1 +1,1 @@
-"""Who is who: devices, their lists and pins, and their signatures."""
+"""Who is who: people and devices, their lists and pins, and their signatures."""

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from unpaddedbase64 import encode_base64
 
 from ..base import limits, wire
+from ..base.attempt import Attempt
 from ..base.flows import PAUSE, Flow, RequestFailed, batches, call, client_path
 from ..base.jobs import Job, first_failure
 from ..base.log import logger
@@ -17,13 +18,11 @@ from ..base.wire import BadInput
 from ..context import Part
 from ..store.devices import Identity
 from ..strangers import Strangers
+from .certificates import Certificates
 from .devices import Devices
+from .people import People
+from .published import QueryAnswer, read_published
 from .signatures import are_signed
-
-
-class QueryAnswer(Struct):
-    device_keys: dict[str, dict[str, Any]]
-    failures: dict[str, Any] = {}
 
 
 class _DeviceKeys(Struct):
@@ -37,6 +36,8 @@ class _DeviceKeys(Struct):
 @dataclass
 class DeviceLists(Part):
     _devices: Devices
+    _people: People
+    _certificates: Certificates
     _strangers: Strangers
 
     def __post_init__(self) -> None:
@@ -122,11 +123,17 @@ class DeviceLists(Part):
                 self._store.users.track(batch)
                 changes = self._store.users.changes(batch)
             answer = yield from self._ask(batch)
+            uncertified: dict[str, int] = {}
             for group in _groups(changes, answer):
                 yield PAUSE
                 # The commit that gives these devices a key makes their pins durable too.
-                with self._store.transaction(durable=False):
-                    self._take_answer(group, answer)
+                with self._context.transaction_with_events(durable=False):
+                    uncertified |= self._take_answer(group, answer)
+            # A list is current only with its certificates, so whoever waits for the one has the other too.
+            if uncertified:
+                yield from self._certificates.fetch(self._certificates.missing(uncertified), Attempt())
+                for user_id, count in uncertified.items():
+                    self._store.users.note_answer(user_id, count)
             total.device_keys.update(answer.device_keys)
             total.failures.update(answer.failures)
 
@@ -142,7 +149,8 @@ class DeviceLists(Part):
                 return QueryAnswer({}, {wire.server_of(user_id): {} for user_id in user_ids})
             raise
 
-    def _take_answer(self, changes: list[tuple[str, int]], answer: QueryAnswer) -> None:
+    def _take_answer(self, changes: list[tuple[str, int]], answer: QueryAnswer) -> dict[str, int]:
+        """Returns those of `changes` whose certificates are still to be fetched."""
         lists = {
             user_id: entries
             for user_id, _ in changes
@@ -150,18 +158,28 @@ class DeviceLists(Part):
             and wire.server_of(user_id) not in answer.failures
             and self._strangers.can_afford(user_id, _cost_of(entries))
         }
-        verified = self._verify(lists)
+        verified, people = self._verify(lists), self._store.people.of(lists)
+        own_user_id, answered = self._context.me.user_id, {}
         for user_id, count in changes:
             if user_id in lists:
                 with self._strangers.charging(user_id, limits.STRANGER_REQUEST_BYTES):
                     unverifiable = lists[user_id].keys() - {identity.device_id for identity in verified[user_id]}
                     self._devices.update_listing(user_id, verified[user_id], unverifiable)
-                self._store.users.note_answer(user_id, count)
+                    listings = {identity: lists[user_id][identity.device_id] for identity in verified[user_id]}
+                    # An answer from before we changed our own keys would look like an attack.
+                    if not (user_id == own_user_id and user_id in self._overtaken):
+                        published = read_published(answer, user_id, listings, own_user_id)
+                        self._people.note(user_id, people.get(user_id), published)
+                answered[user_id] = count
                 self._silent.discard(user_id)
             else:
                 self._store.users.note_no_answer(user_id, self._context.now(), limits.MINUTE, limits.BACKOFF_MAX)
                 self._strangers.charge(user_id, limits.STRANGER_REQUEST_BYTES)
                 self._silent.add(user_id)
+        uncertified = {device.user_id for device in self._certificates.missing(answered)}
+        for user_id in answered.keys() - uncertified:
+            self._store.users.note_answer(user_id, answered.pop(user_id))
+        return answered
 
     def _verify(self, lists: dict[str, dict[str, Any]]) -> defaultdict[str, dict[Identity, str]]:
         """Each user's identities that are well signed, with their display names."""

@@ -3,7 +3,8 @@
 from ..._core import CryptoError, Descriptor
 from ..base.log import logger
 from ..context import Part
-from ..store.devices import Device, Identity, Listing, Pin, Trust
+from ..store.devices import Device, Identity, Listing
+from ..store.trust import Pin, Trust
 
 
 class Devices(Part):
@@ -25,7 +26,8 @@ class Devices(Part):
         # The device itself says that it has upgraded, whatever the server lists.
         for former in others:
             if former.is_listed and _is_upgrade(former, device):
-                return self._list(device, others, former.display_name)
+                self._list(device, others, former.display_name)
+                return self._store.devices.get(device.id)
         return device
 
     def update_listing(self, user_id: str, identities: dict[Identity, str], unverifiable: set[str]) -> None:
@@ -54,7 +56,7 @@ class Devices(Part):
         taken.add(device := self._store.devices.add(identity, encoded, digest, pin))
         return device
 
-    def _list(self, device: Device, others: list[Device], display_name: str) -> Device:
+    def _list(self, device: Device, others: list[Device], display_name: str) -> None:
         """`others` are the other identities that its device id has had."""
         downgraded = not device.is_post_quantum and any(
             other.is_post_quantum and (other.listing != Listing.NEVER or other.ed25519 == device.ed25519)
@@ -72,7 +74,6 @@ class Devices(Part):
         listed = device._replace(listing=Listing.LISTED, trust=trust, downgraded=downgraded, display_name=display_name)
         if listed != device:
             self._store.devices.update(listed)
-        return listed
 
 
 class _Taken:

@@ -18,15 +18,17 @@ from ..context import Part
 from ..group.epochs import Epochs
 from ..group.inbound import InboundSessions
 from ..group.label_decisions import LabelDecisions
+from ..group.shared_keys import as_passed_on
 from ..identities.device_lists import DeviceLists
 from ..identities.devices import Devices
 from ..pairwise.channels import Channels
 from ..pairwise.olm import Olm, OlmMessage
 from ..rooms.state import Rooms
 from ..sending.unreachable_users import UnreachableUsers
-from ..store.devices import Device, Pin, Trust
+from ..store.devices import Device
 from ..store.inbound import InboundSession, Scope
 from ..store.incoming_requests import IncomingRequest
+from ..store.trust import Pin
 
 _Refusals = defaultdict[tuple[Device, Floor], list[tuple[Subject, str, str, int]]]
 
@@ -58,7 +60,7 @@ class IncomingRequests(Part):
         if prekey is None or prekey.kind != KeyKind.REQUEST:
             raise BadInput("a request without a valid fresh key")
         # A new device of ours may need a whole history.
-        is_free = device.user_id == self._context.me.user_id and device.trust == Trust.VERIFIED
+        is_free = device.user_id == self._context.me.user_id and device.is_verified(authenticated=False)
         for subject, room_id, name, latest in request.items:
             asked = IncomingRequest(subject, room_id, name, *device.address, name, latest, device.id)
             self._add(
@@ -84,9 +86,7 @@ class IncomingRequests(Part):
         """Also releases the requests of devices that have been verified since. They could simply ask again."""
         rows, verified = self._store.incoming_requests, self._devices.own_verified()
         for request in rows.held(self._context.me.user_id, (d.device_id for d in verified)) if verified else ():
-            if (verdict := self._judge(request)) and verdict.device.is_verified(
-                authenticated=verdict.floor.authenticated
-            ):
+            if (verdict := self._judge(request)) and not verdict.awaits_verification:
                 rows.release(request.user_id, request.device_id, request.request_id)
         return rows.open_users()
 
@@ -118,23 +118,29 @@ class IncomingRequests(Part):
 
     def _requested(self, request: IncomingRequest) -> list[InboundSession]:
         """A request names no sender, so it stands for each claim to the session that may be real."""
-        claims = self._store.inbound.claims(request.room_id, request.name) if request.subject == Subject.SESSION else []
+        if request.subject != Subject.SESSION:
+            return []
+        # Only a post-quantum answer can say that a key is from an inviter.
+        rows = self._store.inbound
+        claims = (rows.claims_and_shared if request.device else rows.claims)(request.room_id, request.name)
         return self._inbound.to_pass_on(claims)[: limits.CLAIMS_PER_ANSWER]
 
     def _judge(self, request: IncomingRequest) -> _Verdict | None:
         """None if the request gets no answer at all."""
         keys, room = self._requested(request), self._rooms.get(request.room_id)
-        floor = Floor(self._context.min_strength, room.is_authenticated or any(k.signer is not None for k in keys))
+        floor = Floor(self._context.min_strength, room.is_authenticated or any(key.is_signed for key in keys))
         # A classical request in the name of a post-quantum device finds nobody.
         named = self._store.devices.at(request.user_id, request.device_id)
         named = [d for d in named if (d.id == request.device if request.device else d.is_classical) and d.may_get_keys]
+        named = [device for device in named if device.is_admitted(authenticated=floor.authenticated)]
         if not named or (floor.authenticated and not (request.authenticated and named[0].pin != Pin.VIOLATION)):
             return None
         device, entitled = named[0], []
         allowed = [k for k in keys if device.is_post_quantum or not (k.post_quantum_only or room.mode >= REQUIRED)]
         is_own = device.user_id == self._context.me.user_id
         # A verified device of ours may have all that we hold. Anyone else may have what we gave it as its sender.
-        if is_own and device.is_verified(authenticated=floor.authenticated):
+        is_enough = device.may_share_post_quantum_keys or not any(key.post_quantum_only for key in allowed)
+        if is_own and is_enough and device.is_verified(authenticated=floor.authenticated):
             return _Verdict(device, floor, [(key, key.first_index) for key in allowed], False)
         session = self._store.outbound.find(request.name)
         if session and (index := self._store.shares.first_index(session.id, device.id)) is not None:
@@ -182,13 +188,14 @@ class IncomingRequests(Part):
 
     def _key_answers(self, verdict: _Verdict, request: IncomingRequest) -> Iterator[wire.SessionAnswer]:
         for claim, index in verdict.keys:
-            key = self._labels.decided(claim)
+            decided = self._labels.decided(claim)
+            key, shared = as_passed_on(decided)
             epoch = self._epochs.draw(key.room_id, key.suite, b"")
-            if wrap := self._wrap(epoch.secret, key.suite, verdict.device, request):
+            if wrap := self._wrap(epoch.secret, decided.suite, verdict.device, request):
                 sealed = self._context.keyring.seal(epoch.secret, key.room_id, key.secret, index)
                 signer, declared = self._inbound.signer_of(key), key.scope == Scope.DECLARING_EVENTS
-                grant = epoch.grant(wrap)
-                yield wire.SessionAnswer(epoch.id, grant, sealed, claim.post_quantum_only, key.origin, signer, declared)
+                rest = (key.origin, signer, declared, bool(key.shareable), shared)
+                yield wire.SessionAnswer(epoch.id, epoch.grant(wrap), sealed, claim.post_quantum_only, *rest)
 
     def _as_forward(self, device: Device, key: InboundSession, index: int) -> OlmMessage:
         content = {

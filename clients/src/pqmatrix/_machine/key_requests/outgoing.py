@@ -22,7 +22,7 @@ from ..pairwise.olm import Olm, OlmMessage
 from ..pairwise.queue import ToDeviceQueue
 from ..prekeys.ours import Prekeys
 from ..rooms.state import Rooms
-from ..store.devices import Device, Trust
+from ..store.devices import Device
 from ..store.outgoing_requests import OutgoingRequest
 
 # What to ask of each device.
@@ -37,7 +37,7 @@ def is_source(device: Device, request: OutgoingRequest) -> bool:
         and request.device_hint in ("", device.device_id, device.curve25519, device.digest.hex())
         and device.is_listed
         and (device.is_post_quantum or device.is_classical)
-        and device.trust != Trust.BLACKLISTED
+        and not device.is_blocked
     )
 
 

@@ -53,6 +53,8 @@ class OlmMessage(NamedTuple):
     content: dict[str, Any]
     # Takes the place of the content's empty `session_key`, inside the core.
     room_key: bytes | None = None
+    # Our signed device keys, which a bundle must bring along.
+    sender_device_keys: dict[str, Any] | None = None
 
 
 @dataclass
@@ -94,7 +96,7 @@ class Olm(Part):
         me, contents = self._context.me, []
         with self._store.transaction():
             # One at a time, since two device ids can have the same keys and so share a session.
-            for device, event_type, content, room_key in messages:
+            for device, event_type, content, room_key, device_keys in messages:
                 if not device.is_classical:
                     raise AssertionError("classical Olm to a post-quantum device")
                 if not (session := self._store.olm_sessions.for_sending(device.curve25519, device.ed25519)):
@@ -107,6 +109,7 @@ class Olm(Part):
                     "keys": {"ed25519": me.ed25519},
                     "recipient": device.user_id,
                     "recipient_keys": {"ed25519": device.ed25519},
+                    **({"sender_device_keys": device_keys} if device_keys else {}),
                 }
                 session_id, secret = session
                 if result := self._context.keyring.olm_encrypt(secret, json.dumps(payload), room_key):

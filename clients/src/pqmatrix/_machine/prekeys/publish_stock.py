@@ -65,6 +65,7 @@ class StockPublisher(Part):
         return (
             not (self.has_published_identity and self.has_rotating_key and self._state.olm_fallback_published)
             or self._is_identity_in_doubt
+            or self._state.announcement_due
             or self._is_fallback_due()
             or self._must_withdraw_pq()
             or self._state.withdraw_olm
@@ -74,6 +75,8 @@ class StockPublisher(Part):
     def publish(self) -> Flow[None]:
         # The first upload also gives fresh counts; a sync's may predate our last upload.
         yield from self._upload_lasting_keys()
+        if self._state.announcement_due:
+            yield from self._announce()
         if self._state.withdraw_olm:
             yield from self._withdraw(wire.OLM_KEY_ALGORITHM)
             self._state.withdraw_olm = False
@@ -90,6 +93,15 @@ class StockPublisher(Part):
             yield from self._upload(
                 {"one_time_keys": self._create_one_time_keys(olm_count, pq_count)}, may_repeat=False
             )
+
+    def _announce(self) -> Flow[None]:
+        """The certificate goes first, since new device keys make peers come for it."""
+        announcement, certificate = self._state.announcement, self._state.certificate
+        if certificate:
+            name = f"{wire.CERTIFICATE_ALGORITHM}:{self._state.certified_by[:8].hex()}"
+            yield from self._upload({"fallback_keys": {name: encode_base64(certificate)}}, may_repeat=True)
+        yield from self._upload({"device_keys": self.device_keys()}, may_repeat=True)
+        self._state.announcement_due = announcement != self._state.announcement
 
     def _upload_lasting_keys(self) -> Flow[None]:
         state, rotating = self._state, self._prekeys.rotating
@@ -112,6 +124,7 @@ class StockPublisher(Part):
         with self._store.transaction():
             state.identity_published = state.olm_fallback_published = True
             state.stock_rotating_id = rotating.id
+            state.announcement_due |= again and bool(state.certificate)
 
     def _upload(self, body: dict[str, Any], *, may_repeat: bool) -> Flow[None]:
         answer = yield from call("POST", client_path("keys", "upload"), body, _Counts, may_repeat=may_repeat)
@@ -133,7 +146,10 @@ class StockPublisher(Part):
             "keys": {f"curve25519:{me.device_id}": me.curve25519, f"ed25519:{me.device_id}": me.ed25519},
             wire.IDENTITY_FIELD: me.pq_identity,
         }
-        return sign(self._context, [keys])[0]
+        [signed] = sign(self._context, [keys])
+        if announcement := self._state.announcement:
+            signed["signatures"][me.user_id][wire.ANNOUNCEMENT_KEY] = announcement
+        return signed
 
     def _create_one_time_keys(self, olm_count: int, pq_count: int) -> dict[str, Any]:
         with self._store.transaction():

@@ -69,6 +69,15 @@ class Publisher(Part):
             # A device that only sends has no upkeep, and must still replace its rotating key.
             yield from self._jobs.start(self._throttles.backing_off("publishing of keys", self.publish()), "publishing")
 
+    def publish_announcement(self) -> Flow[None]:
+        """Fails only if the server lacks it afterwards."""
+        try:
+            if self._state.announcement_due:
+                yield from self.publish()
+        except RequestFailed:
+            if self._state.announcement_due:
+                raise
+
     def replace_keys(self) -> Flow[None]:
         """Replace every prekey that a thief may hold, those of our unanswered requests too."""
         with self._store.transaction():

@@ -69,6 +69,7 @@ class PeerKeys(Part):
                 settled |= self._accept_rotating(claimed, via_module=False)
                 # While a server is down we go on with the key that we have, as long as its owner must keep it.
                 unanswered = {device.id for device in rest} - settled - attempt.failed
+                attempt.unconfirmed |= unanswered
                 self._store.rotating_keys.forget(unanswered, self._context.now() - limits.SECRET_GRACE)
             attempt.refreshed.update(device.id for device in batch)
 

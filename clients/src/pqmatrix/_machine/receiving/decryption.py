@@ -13,7 +13,7 @@ from ..._core import (
     megolm_index,
     verify_event,
 )
-from ..._types import Protection, Unreadable, strength
+from ..._types import Protection, SenderTrust, Unreadable, strength
 from ..base import limits, wire
 from ..base.encrypted_event import Decrypted, EncryptedEvent, Plaintext, decode_plaintext
 from ..base.flows import batches
@@ -23,21 +23,23 @@ from ..context import Part
 from ..group.inbound import InboundSessions
 from ..group.label_decisions import LabelDecisions
 from ..group.replays import FirstRead, Replays
+from ..group.shared_keys import shared_signer_of
 from ..rooms.state import Rooms
-from ..store.devices import Listing
+from ..store.devices import Device, Listing
 from ..store.inbound import InboundSession, Own, Scope
 from ..store.rooms import Room
 from .missing_keys import MissingKeys
 
 # No key can mend these.
 _FINAL = (Unreadable.CORRUPT, Unreadable.REPLAYED, Unreadable.WRONG_ROOM)
+_VOUCHED_FOR = (SenderTrust.VERIFIED, SenderTrust.CROSS_SIGNED)
 
 
 class _Claim(NamedTuple):
     """A key that may be that of a sender's session."""
 
     key: InboundSession
-    verified: bool
+    trust: SenderTrust
 
 
 @dataclass
@@ -93,12 +95,12 @@ class Decryption(Part):
         return list(sessions.values())
 
     def _find_session(self, room_id: str, session_id: str, sender: str, *, live: bool) -> _Session:
-        keys = [key for key in self._store.inbound.claims(room_id, session_id) if key.origin.may_be_of(sender)]
+        keys = [k for k in self._store.inbound.claims_and_shared(room_id, session_id) if k.origin.may_be_of(sender)]
         # A live event can come again, so it waits for its label's decision and does not force it.
         if live and any(map(self._labels.is_pending, keys)):
             keys = []
         claims = [claim for key in keys if (claim := self._as_claim(key, sender))]
-        claims.sort(key=lambda c: (not c.verified, c.key.origin.user_id == NO_USER, c.key.signer is None))
+        claims.sort(key=_rank)
         return _Session(self._rooms.get(room_id), claims)
 
     def _as_claim(self, key: InboundSession, sender: str) -> _Claim | None:
@@ -111,9 +113,26 @@ class Decryption(Part):
             return None
         if signed := key.signer is not None:
             is_ours, owners = key.signer is Own.DEVICE, [device for device in owners if device.id == key.signer]
-        latest = max((d for d in owners if d.user_id == sender), key=lambda device: device.id, default=None)
-        is_trusted = sender == me.user_id if is_ours else latest and latest.is_verified(authenticated=signed)
-        return _Claim(self._labels.decided(key), bool(is_trusted) and not key.second_hand)
+        if key.second_hand:
+            trust = SenderTrust.UNKNOWN
+        elif is_ours:
+            trust = SenderTrust.VERIFIED if sender == me.user_id else SenderTrust.UNKNOWN
+        else:
+            trust = self._trust_in(sender, [device for device in owners if device.user_id == sender], signed=signed)
+        return _Claim(self._labels.decided(key), trust)
+
+    def _trust_in(self, sender: str, identities: list[Device], *, signed: bool) -> SenderTrust:
+        """`identities` are all that have had the classical keys from which the key came."""
+        if not identities:
+            person = self._store.people.get(sender)
+            return SenderTrust.IDENTITY_CHANGED if person and person.has_changed else SenderTrust.UNSIGNED
+        standing = max(identities, key=lambda device: device.id).standing
+        # A signature covers one post-quantum identity. If there are two, we cannot tell which one's channel this was.
+        is_ambiguous = sum(device.is_post_quantum for device in identities) > 1
+        if (standing.verified_directly if is_ambiguous else standing.verified).holds(authenticated=signed):
+            return SenderTrust.VERIFIED
+        is_signed = not is_ambiguous and standing.signed.holds(authenticated=signed)
+        return standing.warning or (SenderTrust.CROSS_SIGNED if is_signed else SenderTrust.UNSIGNED)
 
     def _open_with_first_claims(self, sessions: list[_Session]) -> dict[int, bytes | None]:
         """Nearly every event opens with its session's first claim, and the core tries those on all cores."""
@@ -132,6 +151,9 @@ class Decryption(Part):
         """`first_text` is what the first claim made of the event."""
         failure = None
         for claim in session.claims:
+            # An inviter's word must not let through what the sender's own key refuses.
+            if claim.key.shared_by and failure is Unreadable.UNSIGNED and not session.claims[0].key.shared_by:
+                break
             try:
                 text = first_text if first_text and claim is session.claims[0] else self._open(claim.key, event)
                 plaintext = decode_plaintext(text)
@@ -178,7 +200,7 @@ class Decryption(Part):
         key, room = claim.key, session.room
         if plaintext.room_id != key.room_id:
             return Unreadable.WRONG_ROOM
-        is_signed, key_ids = key.signer is not None, [key.id]
+        is_signed, key_ids = key.is_signed, [key.id]
         if is_signed and not self._has_valid_signature(key, event):
             return Unreadable.UNSIGNED
         if len(session.claims) > 1 or session.was_lowered:  # Reading by one claim can lower the label of another.
@@ -192,9 +214,11 @@ class Decryption(Part):
         # The server can set the outer relation, and would turn a signed message into an edit of another.
         if event.content.relation and not is_authenticated:
             plaintext.content.setdefault("m.relates_to", event.content.relation)
-        is_verified = claim.verified and first_read is FirstRead.IN_FULL
-        label = self._label(session, key, plaintext)
-        return Decrypted(plaintext.type, plaintext.content, label, is_verified, key.origin.curve25519, is_authenticated)
+        # Whoever can forge Ed25519 could have made an unsigned event of an authenticated room.
+        is_forgeable = first_read is not FirstRead.IN_FULL and claim.trust in _VOUCHED_FOR
+        trust, label = SenderTrust.UNKNOWN if is_forgeable else claim.trust, self._label(session, key, plaintext)
+        sender_key = key.origin.curve25519
+        return Decrypted(plaintext.type, plaintext.content, label, trust, sender_key, is_authenticated, key.shared_by)
 
     def _admit_unsigned(self, room: Room, event: EncryptedEvent, *, live: bool) -> FirstRead | None:
         """An authenticated room keeps its unsigned past, but such an event is never `verified`.
@@ -210,7 +234,7 @@ class Decryption(Part):
 
     def _label(self, session: _Session, key: InboundSession, plaintext: Plaintext) -> Protection:
         declared = plaintext.declaration
-        if declared is None:
+        if declared is None and not key.shared_by:
             declared = key.suite if key.scope == Scope.ALL_EVENTS else self._labels.decide(key).suite
         suite = declared if type(declared) is int else 0
         if suite != key.suite and strength(suite) < strength(key.suite):
@@ -220,7 +244,7 @@ class Decryption(Part):
         return Protection.POST_QUANTUM if key.suite and suite else Protection.CLASSICAL
 
     def _has_valid_signature(self, key: InboundSession, event: EncryptedEvent) -> bool:
-        content, signer = event.content, self._inbound.signer_of(key)
+        content, signer = event.content, shared_signer_of(key) or self._inbound.signer_of(key)
         if signer is None or not isinstance(content.signature, str):
             return False
         try:
@@ -250,3 +274,9 @@ class Decryption(Part):
                     if key.room_id == room_id and is_others:
                         return Unreadable.WRONG_SENDER
         return self._missing.reason(room_id, event)
+
+
+def _rank(claim: _Claim) -> tuple[bool, ...]:
+    """The most trusted first, and an inviter's last."""
+    key, is_verified = claim.key, claim.trust is SenderTrust.VERIFIED
+    return bool(key.shared_by), not is_verified, key.origin.user_id == NO_USER, not key.is_signed, key.second_hand

@@ -39,7 +39,13 @@ class SealedKeys(Part):
         session_id, now = sealed_session_id(message.sealed), self._context.now()
         is_declared = message.declared is True
         key = SealedKey(
-            message.room_id, sender.id, message.post_quantum_only, message.signed, is_declared, message.sealed
+            message.room_id,
+            sender.id,
+            message.post_quantum_only,
+            message.signed,
+            is_declared,
+            message.sealed,
+            message.shareable is True,
         )
         if message.grant:
             self.receive_grant(message.epoch_id, message.grant)
@@ -84,6 +90,11 @@ class SealedKeys(Part):
         """None if its request's secret is gone, as after an earlier answer."""
         prekey = self._store.prekeys.get(wrap_prekey_id(grant.wrap))
         return self._unwrap(prekey, KeyKind.REQUEST, epoch_id, grant) if prekey else None
+
+    def unwrap_bundle(self, epoch_id: bytes, grant: wire.Grant) -> bytes:
+        if not (prekey := self._prekeys.find(wrap_prekey_id(grant.wrap))):
+            raise BadInput("a bundle for a rotating key that we do not hold")
+        return self._unwrap(prekey, KeyKind.ROTATING, epoch_id, grant)
 
     @property
     def has_pending_wraps(self) -> bool:
@@ -146,7 +157,12 @@ class SealedKeys(Part):
         scope = Scope.DECLARING_EVENTS if sealed.declared else Scope.UNDECIDED
         label = Label(epoch.suite, True, sender.id if sealed.signed else None, scope)
         if self._inbound.add(
-            room_id, sender.origin, key, label if sealed.post_quantum_only else Label(), is_unasked=True
+            room_id,
+            sender.origin,
+            key,
+            label if sealed.post_quantum_only else Label(),
+            is_unasked=True,
+            shareable=sealed.shareable,
         ):
             event = RoomKeyReceived(sender.user_id, sender.curve25519, room_id, key.session_id, is_forwarded=False)
             self._context.events.append(event)

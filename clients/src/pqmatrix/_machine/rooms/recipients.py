@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from ..._types import Blocker, Obstacle, strength
 from ..base import kems
 from ..base.policy import REQUIRED
-from ..store.devices import Device, Pin, Trust
+from ..store.devices import Device
 from ..store.rooms import Room
+from ..store.trust import Pin, Trust
 
 
 class UnverifiedDevice(Exception):
@@ -56,14 +57,18 @@ class Recipients:
 def obstacle_for(room: Room, device: Device) -> Obstacle | None:
     if device.downgraded:
         return Obstacle.DOWNGRADED
-    if device.trust == Trust.CHANGED:
+    if device.trust == Trust.CHANGED and not device.is_blocked:
         return Obstacle.IDENTITY_CHANGED
+    if not device.is_admitted(authenticated=False):
+        return device.standing.obstacle
     if device.is_classical:
         return Obstacle.CLASSICAL
     if not device.is_post_quantum:
         return Obstacle.UNSUPPORTED
     if room.is_authenticated and device.pin == Pin.VIOLATION:
         return Obstacle.REPLACED
+    if not device.is_admitted(authenticated=room.is_authenticated):
+        return device.standing.obstacle
     if not kems.is_available(device.suite):
         return Obstacle.UNAVAILABLE_KEM
     return Obstacle.WEAK_KEM if 0 < strength(device.suite) < room.min_strength else None

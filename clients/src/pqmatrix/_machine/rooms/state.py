@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._types import MODES
-from ..base import limits
+from ..base import limits, wire
 from ..base.policy import AUTHENTICATED, PolicyError, read_policy
 from ..base.room_state import MEMBER, PRESENT, VISIBILITY, StateEvent, positive
 from ..base.sync_body import dig
@@ -39,8 +39,11 @@ class Rooms(Part):
     def is_known_join(self, room_id: str, event: StateEvent) -> bool:
         return event.joins(event.state_key) and self._store.rooms.has_joined(room_id, event.state_key)
 
-    def apply(self, room_id: str, events: Sequence[StateEvent], *, is_whole: bool) -> None:
-        """With `is_whole`, the events are the room's whole state, and whoever they do not name has left."""
+    def apply(self, room_id: str, events: Sequence[StateEvent], *, is_whole: bool, has_gap: bool) -> None:
+        """With `is_whole`, the events are the room's whole state, and whoever they do not name has left.
+
+        With `has_gap`, each may stand for several changes that we did not see.
+        """
         room = self._store.rooms.get(room_id)
         room, memberships = self._with_arrival(room._replace(changes=room.changes + 1), events), {}
         for event in events:
@@ -49,13 +52,36 @@ class Rooms(Part):
             elif event.is_encryption:
                 room = self._latched(room, event.content, event.date)
             elif event.type == VISIBILITY and not event.state_key:
-                room = room._replace(invitees_read=event.shows_history_to_invitees)
+                room = room._replace(
+                    invitees_read=event.shows_history_to_invitees, shares_history=event.shows_history_to_newcomers
+                )
         self._store.rooms.save(room._replace(loaded=True, behind_since=None) if is_whole else room)
         if room.encrypted and (memberships or is_whole):
             self._set_members(room_id, memberships, is_whole=is_whole)
+            # An inviter may have given a leaver our session without our knowing, even if we never saw them come.
+            staying = ("join",) if has_gap else PRESENT
+            if any(event.type == MEMBER and event.content.get("membership") not in staying for event in events):
+                self._store.outbound.end_if_shareable(room_id)
+            self._store.bundles.forget_invitees(room_id, (u for u in memberships if memberships[u] not in PRESENT))
+        self._note_inviter(room_id, events)
+
+    def _note_inviter(self, room_id: str, events: Sequence[StateEvent]) -> None:
+        """If no sync showed the invitation, our join names it."""
+        for event in events:
+            if (event.type, event.state_key) == (MEMBER, self._context.origin.user_id):
+                unsigned, inviter = event.source.get("unsigned"), None
+                if event.content.get("membership") == "invite":
+                    inviter = event.source.get("sender")
+                elif event.content.get("membership") != "join":
+                    self._store.bundles.forget_room(room_id)
+                elif dig(unsigned, "prev_content", "membership") == "invite":
+                    inviter = dig(unsigned, "prev_sender")
+                if wire.is_name(inviter):
+                    self._store.bundles.note_invite(room_id, str(inviter))
 
     def leave(self, room_id: str) -> None:
         """The policy stays, in case we come back."""
+        self._store.bundles.forget_room(room_id)
         if room := self._store.rooms.find(room_id):
             self._store.rooms.remove_members(room_id, self._store.rooms.members(room_id))
             self._store.rooms.save(room._replace(loaded=False))
@@ -132,5 +158,6 @@ class Rooms(Part):
             self._store.users.track(unwatched)
         if gone := held.keys() - present.keys():
             rows.remove_members(room_id, gone)
+            self._store.outbound.end_if_shareable(room_id)
         if changed := {user: joined for user, joined in present.items() if held.get(user) != joined}:
             rows.set_members(room_id, changed)

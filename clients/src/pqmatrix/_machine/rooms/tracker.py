@@ -104,6 +104,7 @@ class RoomTracker(Part):
             self._apply_room(room_id, room, since, hidden)
             self._restore_check.check(room_id, room)
             self._joined.add(room_id)
+        self._store.bundles.note_joined(room_id for room_id, _ in rooms_in(body, "join"))
         self._device_lists.mark_stale(users_with_device_news(body))
 
     def sync_was_saved(self, link: Link) -> None:
@@ -120,6 +121,7 @@ class RoomTracker(Part):
             removals = [(next(self._moments), event) for event in news.asked if event.removes_recipients]
             if removals and self._store.rooms.get(news.room_id).encrypted:
                 self._asked.setdefault(news.room_id, []).extend(removals)
+                self._store.outbound.end_if_shareable(news.room_id)
         if news.state:
             self._rooms.latch_from(news.room_id, news.state)
         if news.history:
@@ -190,7 +192,8 @@ class RoomTracker(Part):
             return False
         with self._store.transaction(durable=False):
             is_whole = not since or is_whole_state(events)
-            self._rooms.apply(room_id, events + self._removals[room_id], is_whole=is_whole)
+            self._rooms.apply(room_id, events + self._removals[room_id], is_whole=is_whole, has_gap=True)
+            self._store.bundles.note_joined([room_id])
             self._device_lists.mark_stale(users)
             self._mark_loaded(room_id, started, anchor)
         self._note_fetch(room_id, started)
@@ -253,6 +256,8 @@ class RoomTracker(Part):
         if ours and self._strangers.can_afford(inviter):
             with self._strangers.charging(inviter):
                 self._rooms.note_arrival(room_id, ours)
+                self._store.bundles.forget_room(room_id)
+                self._store.bundles.note_invite(room_id, inviter)
 
     def _apply_room(self, room_id: str, room: Any, since: str | None, hidden: Hidden) -> None:
         state, timeline = (state_events(list_at(room, part, "events")) for part in ("state", "timeline"))
@@ -263,7 +268,8 @@ class RoomTracker(Part):
         if hidden is not Hidden.NOTHING:  # Lazy loading repeats the members who have spoken.
             state = [event for event in state if not self._rooms.is_known_join(room_id, event)]
         if events := state + timeline:
-            self._rooms.apply(room_id, events, is_whole=hidden is Hidden.NOTHING and is_whole_state(events))
+            is_whole = hidden is Hidden.NOTHING and is_whole_state(events)
+            self._rooms.apply(room_id, events, is_whole=is_whole, has_gap=bool(dig(room, "timeline", "limited")))
             self._note_change(room_id, events)
 
     def _leave(self, room_id: str) -> None:

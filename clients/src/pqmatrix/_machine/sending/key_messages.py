@@ -17,10 +17,11 @@ from ..pairwise.olm import Olm, OlmMessage
 from ..prekeys.ours import Prekeys
 from ..prekeys.theirs import PeerKeys
 from ..rooms.state import Rooms
-from ..store.devices import Device, Pin
+from ..store.devices import Device
 from ..store.epochs import Epoch
 from ..store.inbound import Scope
 from ..store.outbound import OutboundSession
+from ..store.trust import Pin
 
 
 @dataclass
@@ -47,6 +48,7 @@ class KeyMessages(Part):
             if device.may_get_keys
             and (device.is_post_quantum or takes_classical)
             and not (floor.authenticated and device.pin == Pin.VIOLATION)
+            and device.is_admitted(authenticated=floor.authenticated)
         ]
 
     def needing_claims(self, session: OutboundSession, devices: Sequence[Device]) -> set[int]:
@@ -84,6 +86,7 @@ class KeyMessages(Part):
         rekey, withdrawn = (self._state.rotating_date, b"".join(self._prekeys.withdrawn)) if is_rekey else (None, None)
         rest = (rekey, bool(session.signed), key.scope == Scope.DECLARING_EVENTS, withdrawn)
         sealed: dict[int, bytes] = {}
+        shareable = bool(session.shareable)
         for batch in batches([device for device in devices if device.id not in ungranted], limits.KEYS_PER_COMMIT):
             # If the policy has tightened meanwhile, these channels and wraps may not meet it.
             if self.floor(session) != floor:
@@ -93,7 +96,7 @@ class KeyMessages(Part):
                 if index not in sealed:
                     sealed[index] = self._context.keyring.seal(epoch.secret, session.room_id, key.secret, index)
                 start = (session.room_id, epoch.id, sealed[index], bool(session.post_quantum_only))
-                messages.append((device, wire.RoomKey(*start, grants.get(device.id), *rest)))
+                messages.append((device, wire.RoomKey(*start, grants.get(device.id), *rest, shareable=shareable)))
             with self._store.transaction():
                 used = self._channels.send(messages, floor, session.id)
                 self._store.epochs.add_holders(epoch.id, (d.digest for d in batch if d.id in used and d.id in grants))
@@ -132,11 +135,12 @@ class KeyMessages(Part):
     def _queue_classical(self, session: OutboundSession, devices: Sequence[Device], attempt: Attempt) -> Flow[None]:
         yield from self._olm.open_missing(devices, attempt)
         keys, owed = self._store.outbound.signed_keys(session.id), self._still_owed(session, devices)
-        content = {
+        content: dict[str, object] = {
             "algorithm": wire.MEGOLM,
             "room_id": session.room_id,
             "session_id": session.session_id,
             "session_key": "",
+            **({wire.SHAREABLE_FIELDS[0]: True} if session.shareable else {}),
         }
         messages = [OlmMessage(device, "m.room_key", content, keys[index]) for device, index in owed if index in keys]
         with self._store.transaction():

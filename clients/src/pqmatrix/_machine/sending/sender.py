@@ -58,7 +58,10 @@ class Sender(Part):
     def encrypt_if_shared(self, room_id: str, event_type: str, content: _Content) -> _Content | None:
         """None unless every recipient has the key, so that no request is needed."""
         self._rooms.check_encrypted(room_id)
-        flow = self._choice.choose(self._new_send(room_id, False))
+        send, shared = self._new_send(room_id, False), self._store.outbound.live(room_id)
+        # The caller's trust rule is that with which it shared the key.
+        send.may_be_shared = bool(shared and shared.shareable)
+        flow = self._choice.choose(send)
         try:
             next(flow)
         except StopIteration as stop:
@@ -91,7 +94,9 @@ class Sender(Part):
         return served
 
     def _new_send(self, room_id: str, ignore_unverified: bool, *, rekey: bool = False) -> Send:
-        return Send(room_id, bool(ignore_unverified), rekey, self._tracker.last_sync)
+        # What is meant for verified devices only must not reach others through an inviter.
+        may_be_shared = bool(ignore_unverified) and self._context.settings.trust != "verified"
+        return Send(room_id, bool(ignore_unverified), rekey, self._tracker.last_sync, may_be_shared)
 
     def _in_turn(self, send: Send, use: Callable[[Choice], T]) -> Flow[T]:
         return self._jobs.in_turn(("send", send.room_id), self._send(send, use))

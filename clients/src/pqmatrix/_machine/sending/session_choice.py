@@ -12,6 +12,7 @@ from ..base.policy import PolicyError
 from ..context import Part
 from ..group.epochs import Epochs
 from ..group.outbound import OutboundSessions
+from ..identities.certificates import Certificates
 from ..identities.device_lists import DeviceLists
 from ..pairwise.queue import ToDeviceQueue
 from ..prekeys.ours import Prekeys
@@ -19,13 +20,20 @@ from ..prekeys.theirs import PeerKeys
 from ..rooms.recipients import Recipients, UnverifiedDevice
 from ..rooms.state import Rooms
 from ..rooms.tracker import RoomTracker
-from ..store.devices import Device, Trust
+from ..store.devices import Device
 from ..store.epochs import Epoch
 from ..store.outbound import OutboundSession
 from ..store.rooms import Room
+from ..store.trust import Trust
 from .unreachable_users import UnreachableUsers
 
-_WITHHELD_CODES = {None: "m.blacklisted", Obstacle.IDENTITY_CHANGED: "m.unverified", Obstacle.REPLACED: "m.unverified"}
+_UNVERIFIED = (
+    *(Obstacle.IDENTITY_CHANGED, Obstacle.REPLACED),
+    *(Obstacle.NOT_CROSS_SIGNED, Obstacle.NOT_VERIFIED, Obstacle.OWNER_CHANGED),
+)
+_WITHHELD_CODES = {None: "m.blacklisted", Obstacle.REVOKED: "m.blacklisted"} | dict.fromkeys(
+    _UNVERIFIED, "m.unverified"
+)
 
 
 @dataclass
@@ -37,6 +45,8 @@ class Send:
     rekey: bool
     # The last sync before the call. The room's state must be at least as new.
     as_of: int
+    # Whether invitees may be given the key later, if the room's history visibility agrees.
+    may_be_shared: bool
     attempt: Attempt = field(default_factory=Attempt)
     # How often this round has loaded each kind of thing.
     loads: Counter[str] = field(default_factory=Counter)
@@ -48,11 +58,12 @@ class Send:
 
 
 class Choice(NamedTuple):
-    """A session whose recipients are exactly the room's, for as long as the first three fields still hold."""
+    """A session whose recipients are exactly the room's, for as long as the first four fields still hold."""
 
     revision: int
     room: Room
     ignore_unverified: bool
+    may_be_shared: bool
     session: OutboundSession
     epoch: Epoch
     unreachable: list[str]
@@ -73,6 +84,7 @@ class _Draft(NamedTuple):
 @dataclass
 class SessionChoice(Part):
     _device_lists: DeviceLists
+    _certificates: Certificates
     _rooms: Rooms
     _tracker: RoomTracker
     _prekeys: Prekeys
@@ -108,6 +120,10 @@ class SessionChoice(Part):
             if send.postponed and _take_try(send, "devices"):
                 yield from self._device_lists.refresh(send.postponed)
                 continue
+            uncertified = self._certificates.due(users) if room.is_authenticated else []
+            if uncertified and _take_try(send, "certificates", 1):
+                yield from self._certificates.fetch(uncertified, Attempt(slow=send.attempt.slow))
+                continue
             draft = self._draft(room, is_current, users, send)
             if draft.epoch and not draft.epoch.roster:
                 send.without_roster.add(draft.epoch.roster_hash)
@@ -124,7 +140,11 @@ class SessionChoice(Part):
     def _unchanged(self, room: Room, send: Send) -> Choice | None:
         """The last choice, if nothing that it rests on has changed. The cost does not grow with the room."""
         last = self._last_choices.get(room.room_id)
-        if send.rekey or not last or last[:3] != (self._store.revision, room, send.ignore_unverified):
+        if (
+            send.rekey
+            or not last
+            or last[:4] != (self._store.revision, room, send.ignore_unverified, send.may_be_shared)
+        ):
             return None
         session = self._outbound.usable(room)
         if not session or session.id != last.session.id or self._epochs.has_expired(last.epoch):
@@ -160,6 +180,7 @@ class SessionChoice(Part):
                 epoch
                 and bool(session.post_quantum_only) != bool(recipients.classical)
                 and session.signed == room.is_authenticated
+                and self._fits_sharing(session, room, recipients, send)
                 and recorded <= {device.id for device in devices}
                 and self._unreachable.allow_reuse(session, users, ignore_unverified=send.ignore_unverified)
                 and self._epochs.fits(epoch, room, recipients.post_quantum)
@@ -169,6 +190,13 @@ class SessionChoice(Part):
         may_share = not send.rekey and send.loads["rosters"] <= limits.EPOCH_CANDIDATES
         epoch = self._epochs.choose(room, recipients.post_quantum, send.without_roster) if may_share else None
         return _Draft(room, is_current, users, recipients, None, epoch, devices)
+
+    def _fits_sharing(self, session: OutboundSession, room: Room, recipients: Recipients, send: Send) -> bool:
+        """An inviter may have given a shareable session to a device that we have only now come to exclude."""
+        if bool(session.shareable) != _is_shareable(room, send):
+            return False
+        excluded = {device.id for device, _ in recipients.excluded} if session.shareable else set()
+        return not excluded or excluded <= self._store.shares.withheld(session.id)
 
     def _with_unknown_kem(self, draft: _Draft, attempt: Attempt) -> list[Device]:
         """The devices whose rotating key can change the choice, since it shows which KEM they use."""
@@ -183,7 +211,8 @@ class SessionChoice(Part):
         unreachable = self._store.users.unanswered(draft.users)
         with self._store.transaction():
             # As in nio, a device that a send has ignored stays ignored.
-            if send.ignore_unverified and (unset := [d for d in recipients.devices if d.trust == Trust.UNSET]):
+            undecided = (d for d in recipients.devices if d.is_undecided(authenticated=False))
+            if send.ignore_unverified and (unset := list(undecided)):
                 self._store.devices.set_trust(unset, Trust.IGNORED)
             epoch = draft.epoch or self._epochs.create(room, recipients.post_quantum)
             if send.rekey:
@@ -191,12 +220,16 @@ class SessionChoice(Part):
                 self._prekeys.withdraw_former()
                 # Every sender must hear of a rekey, so it tries the devices that are backing off too.
                 self._store.shares.forget_failures(device.id for device in recipients.devices)
-            session = draft.session or self._outbound.start(room, epoch, post_quantum_only=not recipients.classical)
+            session = draft.session or self._outbound.start(
+                room, epoch, post_quantum_only=not recipients.classical, shareable=_is_shareable(room, send)
+            )
             self._outbound.add_recipients(session, draft.newcomers)
             self._unreachable.record(session, unreachable, ignore_unverified=send.ignore_unverified)
             self._withhold(session, recipients)
         send.rekey = False
-        choice = Choice(self._store.revision, room, send.ignore_unverified, session, epoch, unreachable)
+        choice = Choice(
+            self._store.revision, room, send.ignore_unverified, send.may_be_shared, session, epoch, unreachable
+        )
         if draft.is_current and not send.postponed:
             self._last_choices[room.room_id] = choice
         else:
@@ -223,6 +256,10 @@ class SessionChoice(Part):
             if device.id in untold and device.address not in skipped
         ]
         self._queue.add("m.room_key.withheld", notices, session.id)
+
+
+def _is_shareable(room: Room, send: Send) -> bool:
+    return send.may_be_shared and bool(room.shares_history)
 
 
 def _take_try(send: Send, kind: str, most: int = limits.LOAD_TRIES) -> bool:

@@ -12,6 +12,7 @@ from ..base.flows import Flow
 from ..base.policy import REQUIRED, PolicyError
 from ..base.reasons import NoKey
 from ..context import Part
+from ..identities.certificates import Certificates
 from ..identities.device_lists import DeviceLists
 from ..identities.signers import Signers
 from ..pairwise.queue import ToDeviceQueue
@@ -19,15 +20,17 @@ from ..prekeys.theirs import PeerKeys
 from ..rooms.recipients import Recipients, obstacle_for
 from ..rooms.state import Rooms
 from ..rooms.tracker import RoomTracker
-from ..store.devices import Address, Device, Trust
+from ..store.devices import Address, Device
 from ..store.outbound import OutboundSession
 from ..store.rooms import Room
+from ..store.trust import Trust
 from .delivery import Delivery
 
 
 @dataclass
 class Status(Part):
     _device_lists: DeviceLists
+    _certificates: Certificates
     _rooms: Rooms
     _tracker: RoomTracker
     _signers: Signers
@@ -42,6 +45,7 @@ class Status(Part):
             return RoomStatus(Protection.NONE, None, None, ())
         blockers = yield from self._blockers(room_id)
         room, started = self._rooms.get(room_id), self._store.epochs.latest_start(room_id)
+        changed = self._store.people.changed(self._store.rooms.recipient_users(room))
         is_classical = room.mode < REQUIRED and any(b.obstacle is Obstacle.CLASSICAL for b in blockers)
         # A device that lacks its attestation is owed the key for that very reason.
         explained = {(b.user_id, b.device_id) for b in blockers if b.obstacle is not Obstacle.CLASSICAL}
@@ -51,6 +55,7 @@ class Status(Part):
             cast(Mode, MODES[room.mode]),
             datetime.fromtimestamp(started / 1000, UTC) if started else None,
             tuple(blockers),
+            tuple(sorted(changed)),
         )
 
     def owed_keys(self, room_id: str | None = None) -> list[Blocker]:
@@ -64,6 +69,10 @@ class Status(Part):
                 lacking = [device for device in devices if is_owed[device.id] or device.address in queued[session_id]]
                 recipients = Recipients.of(self._rooms.get(session.room_id), lacking)
                 found += [Blocker(*device.address, Obstacle.KEY_OWED) for device in recipients.devices]
+        for invitation in self._store.bundles.invitees():
+            if room_id in (None, invitation[0]):
+                devices = self._store.devices.by_ids(self._store.bundles.owed(*invitation))
+                found += [Blocker(*device.address, Obstacle.KEY_OWED) for device in devices if device.may_get_keys]
         found += [
             Blocker(user, "", Obstacle.NO_DEVICE_LIST) for user in self._store.shares.unreachable_in_need(room_id)
         ]
@@ -111,6 +120,7 @@ class Status(Part):
         room, attempt = (yield from self._tracker.bring_up_to_date(room_id)), Attempt()
         users = self._store.rooms.recipient_users(room)
         yield from self._device_lists.refresh(users)
+        yield from self._certificates.fetch(self._certificates.due(users), attempt)
         recipients = Recipients.of(room, self._store.devices.listed(users))
         with_unknown_kem = [device for device in recipients.post_quantum if not device.suite] + recipients.weak
         yield from self._peer_keys.refresh_rotating_in_lots(with_unknown_kem, attempt)

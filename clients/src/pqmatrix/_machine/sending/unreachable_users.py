@@ -37,6 +37,7 @@ class UnreachableUsers(Part):
                         device.id
                         for device in devices
                         if device.may_get_keys
+                        and device.is_admitted(authenticated=session.signed)
                         and (row.ignore_unverified or not device.is_undecided(authenticated=session.signed))
                         and (device.is_post_quantum or not session.post_quantum_only)
                     ]

@@ -5,6 +5,7 @@ Some tables keep the names that they had in format 1. Their owners, and `docs/ar
 
 from pathlib import Path
 
+from .bundles import BundleRows
 from .counters import Counters
 from .database import Database
 from .devices import DeviceRows, SignerRows
@@ -14,6 +15,7 @@ from .incoming_requests import IncomingRequestRows
 from .outbound import OutboundRows, SentLabelRows
 from .outgoing_requests import OutgoingRequestRows
 from .pairwise import ChannelRows, OlmSessionRows, ParkedRows
+from .people import PersonRows
 from .prekeys import PrekeyRows, RotatingKeyRows
 from .queue import QueueRows
 from .retention import Retention
@@ -38,7 +40,8 @@ class Store:
         self.counters = Counters(database)
         self.retention = Retention(database)
         self.users = UserRows(database)
-        self.devices = DeviceRows(database)
+        self.people = PersonRows(database)
+        self.devices = DeviceRows(database, self.people)
         self.signers = SignerRows(database)
         self.rooms = RoomRows(database)
         self.sync_tokens = SyncTokenRows(database)
@@ -56,6 +59,7 @@ class Store:
         self.inbound = InboundRows(database)
         self.sealed_keys = SealedKeyRows(database)
         self.replays = ReplayRows(database)
+        self.bundles = BundleRows(database)
         self.waiting = WaitingRows(database)
         self.outgoing_requests = OutgoingRequestRows(database)
         self.incoming_requests = IncomingRequestRows(database)
@@ -66,5 +70,5 @@ class Store:
 
     @property
     def revision(self) -> int:
-        """While it stands still, so do members, devices, trust, epochs and rekeys."""
+        """While it stands still, so do members, devices, people, trust, epochs and rekeys."""
         return self.database.revision

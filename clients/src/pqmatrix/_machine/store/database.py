@@ -28,7 +28,7 @@ def placeholders(columns: str) -> str:
 
 
 # The tables that decide who gets a room's keys, and under which epoch.
-_WATCHED = ("members", "devices", "users", "epochs", "holders", "rekeys", "absent_readers")
+_WATCHED = ("members", "devices", "people", "revocations", "users", "epochs", "holders", "rekeys", "absent_readers")
 _TRIGGERS = "".join(
     f"CREATE TEMP TRIGGER {table}_{change} AFTER {change} ON main.{table} BEGIN SELECT note_change(); END;"
     for table in _WATCHED

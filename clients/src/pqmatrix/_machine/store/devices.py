@@ -1,40 +1,22 @@
 """The `devices` and `signers` tables. A device has a row for each identity that its id has had."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
 from ..base.wire import Origin, Signer
-from .database import LIST, Tables, as_list
+from .database import LIST, Database, Tables, as_list
+from .people import PersonRows
+from .trust import Facts, Level, Pin, Standing, Trust, standing_of
 
 # A user id and a device id.
 Address = tuple[str, str]
-
-
-class Trust(IntEnum):
-    """The first four are nio's."""
-
-    UNSET = 0
-    VERIFIED = 1
-    BLACKLISTED = 2
-    IGNORED = 3
-    # Took a verified identity's place. Gets no key until the application decides about it.
-    CHANGED = 4
 
 
 class Listing(IntEnum):
     NEVER = 0  # known only from a handshake
     LISTED = 1
     REMOVED = 2
-
-
-class Pin(IntEnum):
-    """How far an identity can be relied on if Ed25519 and X25519 are broken."""
-
-    FIRST_SIGHT = 0
-    # Has the id or a classical key of a post-quantum device that we saw before it.
-    VIOLATION = 1
-    COMPARED = 2
 
 
 class Identity(NamedTuple):
@@ -61,6 +43,16 @@ class Device(NamedTuple):
     downgraded: bool
     suite: int  # of its rotating key; 0 until we have seen one
     pin: int
+    # The self-signing key that signed its last listing, and the ML-DSA key that this names.
+    signed_by: str
+    announced: bytes
+    certified_by: bytes
+    # Computed when the row was read.
+    standing: Standing
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(*self[1:6])
 
     @property
     def address(self) -> Address:
@@ -84,27 +76,48 @@ class Device(NamedTuple):
         return not self.pq_identity and not self.downgraded
 
     def is_verified(self, *, authenticated: bool) -> bool:
-        """Emoji verification uses Curve25519, which a quantum attacker can break.
-
-        So in an authenticated room only a compared fingerprint counts.
-        """
-        return self.trust == Trust.VERIFIED and (self.pin == Pin.COMPARED or not authenticated)
+        return self.standing.verified.holds(authenticated=authenticated)
 
     def is_undecided(self, *, authenticated: bool) -> bool:
         """Whether it gets keys only from a sender who ignores unverified devices."""
-        return self.trust in (Trust.UNSET, Trust.VERIFIED) and not self.is_verified(authenticated=authenticated)
+        return self.standing.needs_decision and not self.is_verified(authenticated=authenticated)
+
+    def is_admitted(self, *, authenticated: bool) -> bool:
+        """Whether the trust setting and its owner let it have keys."""
+        return self.standing.admitted.holds(authenticated=authenticated)
+
+    @property
+    def may_share_post_quantum_keys(self) -> bool:
+        """For one of our own. A cross-signature is not enough, since its key may rest on a guessable passphrase."""
+        return bool(self.standing.verified_directly) or self.standing.verified is Level.POST_QUANTUM
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.trust == Trust.BLACKLISTED or self.standing.is_revoked
 
     @property
     def may_get_keys(self) -> bool:
-        is_usable = self.is_post_quantum or self.is_classical
+        is_usable = (self.is_post_quantum or self.is_classical) and self.is_admitted(authenticated=False)
         return is_usable and self.is_listed and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
 
 
-_COLUMNS = ", ".join(Device._fields)
+_SELECT = f"""SELECT {", ".join(Device._fields[:-1])},
+    EXISTS (SELECT 1 FROM people WHERE people.user_id = devices.user_id),
+    EXISTS (SELECT 1 FROM revocations WHERE (user_id, ed25519) = (devices.user_id, devices.ed25519))
+    FROM devices"""
 
 
 class DeviceRows(Tables):
     """Rows are never deleted, since they are the pins. Unless a method says otherwise, it returns unlisted ones too."""
+
+    def __init__(self, database: Database, people: PersonRows) -> None:
+        super().__init__(database)
+        self._people = people
+        self._own_user_id, self._setting = "", "verified"
+
+    def judge_for(self, own_user_id: str, setting: str) -> None:
+        """`setting` is `Settings.trust`."""
+        self._own_user_id, self._setting = own_user_id, setting
 
     def get(self, row_id: int) -> Device:
         return self._where("id = ?", row_id)[0]
@@ -146,7 +159,20 @@ class DeviceRows(Tables):
         )
 
     def verified(self, user_id: str) -> list[Device]:
-        return self._where("user_id = ? AND listing = ? AND trust = ?", user_id, Listing.LISTED, Trust.VERIFIED)
+        return [device for device in self.listed([user_id]) if device.is_verified(authenticated=False)]
+
+    def uncertified(self, user_ids: Collection[str] | None, *, of_anyone: bool) -> list[Device]:
+        """The signed ones that name their owner's pinned ML-DSA key, and whose certificate we lack.
+
+        Unless `of_anyone`, only where that key is proved.
+        """
+        return self._where(
+            f"""id IN (SELECT id FROM people CROSS JOIN devices USING (user_id)
+                WHERE {"TRUE" if of_anyone else "proof AND is_ml_dsa_proved"} AND (? OR user_id IN {LIST})
+                AND listing = ? AND descriptor != x'' AND devices.signed_by = self_signing
+                AND announced = ml_dsa AND ml_dsa NOT IN (x'', certified_by))""",
+            *(user_ids is None, as_list(user_ids or ()), Listing.LISTED),
+        )
 
     def add(self, identity: Identity, descriptor: bytes, digest: bytes, pin: Pin) -> Device:
         row_id = self._db.value(
@@ -154,7 +180,7 @@ class DeviceRows(Tables):
                VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
             *(*identity, descriptor, digest, pin),
         )
-        return Device(row_id, *identity, descriptor, digest, "", Listing.NEVER, Trust.UNSET, False, 0, pin)
+        return self.get(row_id)
 
     def update(self, device: Device) -> None:
         self._db.run(
@@ -165,6 +191,12 @@ class DeviceRows(Tables):
     def set_trust(self, devices: Iterable[Device], trust: Trust) -> None:
         self._db.run(f"UPDATE devices SET trust = ? WHERE id IN {LIST}", trust, as_list(d.id for d in devices))
 
+    def set_signatures(self, row_id: int, signed_by: str, announced: bytes) -> None:
+        self._db.run("UPDATE devices SET signed_by = ?, announced = ? WHERE id = ?", signed_by, announced, row_id)
+
+    def set_certified(self, row_id: int, ml_dsa: bytes) -> None:
+        self._db.run("UPDATE devices SET certified_by = ? WHERE id = ?", ml_dsa, row_id)
+
     def set_suites(self, suites: dict[int, int]) -> None:
         sql = "UPDATE devices SET suite = ?2 WHERE id = ?1 AND suite != ?2"
         self._db.run_many(sql, suites.items())
@@ -174,7 +206,16 @@ class DeviceRows(Tables):
             self._db.run(f"UPDATE devices SET listing = ? WHERE id IN {LIST}", Listing.REMOVED, as_list(listed))
 
     def _where(self, condition: str, *parameters: object) -> list[Device]:
-        return list(map(Device._make, self._db.run(f"SELECT {_COLUMNS} FROM devices WHERE {condition}", *parameters)))
+        rows = self._db.run(f"{_SELECT} WHERE {condition}", *parameters)
+        owners = {row[1] for row in rows if row[-2]}
+        people = self._people.of([*owners, self._own_user_id]) if owners else {}
+        own, devices = people.get(self._own_user_id), []
+        for row in rows:
+            trust, downgraded, _, pin, signed_by, _, certified_by, _, is_revoked = row[10:]
+            facts = Facts(trust, pin, downgraded, signed_by, certified_by, is_revoked)
+            standing = standing_of(facts, people.get(row[1]), own, self._setting)
+            devices.append(Device._make((*row[:-2], standing)))
+        return devices
 
 
 class SignerRows(Tables):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ..base import limits, wire
 from .database import Tables, placeholders
-from .devices import Trust
 from .rooms import Room
+from .trust import Trust
 
 
 class Epoch(NamedTuple):

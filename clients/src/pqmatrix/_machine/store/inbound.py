@@ -46,11 +46,20 @@ class InboundSession(NamedTuple):
     secret: bytes
     scope: int = Scope.ALL_EVENTS
     expires: int | None = None
+    # Whether its sender lets it be shared with invitees.
+    shareable: bool = False
+    # For a key from a bundle: the inviter, and the encoded signer that the bundle named.
+    shared_by: str | None = None
+    shared_signer: bytes | None = None
+
+    @property
+    def is_signed(self) -> bool:
+        return self.signer is not None or self.shared_signer is not None
 
 
 _COLUMNS = (
     "id, session_id, room_id, sender, curve25519, ed25519, first_index, suite, confined, signer, second_hand, secret, "
-    "scope, expires"
+    "scope, expires, shareable, shared_by, shared_signer"
 )
 # A key for a room that we do not know stays out of the vault.
 _QUEUED = """vault_queue JOIN room_keys ON room_keys.id = key
@@ -63,6 +72,8 @@ def _from_row(row: Row) -> InboundSession:
 
 
 class InboundRows(Tables):
+    """Keys from an inviter's bundle are kept apart: a look-up by session finds them only if it says so."""
+
     def get(self, row_id: int) -> InboundSession:
         return self._where("id = ?", row_id)[0]
 
@@ -70,10 +81,19 @@ class InboundRows(Tables):
         return self._where("TRUE")
 
     def by_session(self, session_id: str) -> list[InboundSession]:
-        return self._where("session_id = ?", session_id)
+        return self._where("session_id = ? AND shared_by IS NULL", session_id)
 
     def claims(self, room_id: str, session_id: str) -> list[InboundSession]:
+        return self._where("session_id = ? AND room_id = ? AND shared_by IS NULL", session_id, room_id)
+
+    def claims_and_shared(self, room_id: str, session_id: str) -> list[InboundSession]:
         return self._where("session_id = ? AND room_id = ?", session_id, room_id)
+
+    def shared(self, session_id: str) -> list[InboundSession]:
+        return self._where("session_id = ? AND shared_by NOT NULL", session_id)
+
+    def of_room_and_shared(self, room_id: str, last_id: int) -> list[InboundSession]:
+        return self._where("room_id = ? AND id <= ?", room_id, last_id)
 
     def undecided(self) -> list[InboundSession]:
         return self._where(f"scope = {Scope.UNDECIDED}")
@@ -96,7 +116,7 @@ class InboundRows(Tables):
             f"REPLACE INTO room_keys ({_COLUMNS}) VALUES ({placeholders(_COLUMNS)}) RETURNING id",
             *(key.id or None, key.session_id, key.room_id, origin.user_id, origin.curve25519, origin.ed25519),
             *(key.first_index, key.suite, key.post_quantum_only, signer, key.second_hand, key.secret),
-            *(key.scope, key.expires),
+            *(key.scope, key.expires, key.shareable, key.shared_by, key.shared_signer),
         )
         self.queue_for_vault(row_id)
 
@@ -149,9 +169,10 @@ class SealedKey(NamedTuple):
     signed: bool
     declared: bool
     sealed: bytes
+    shareable: bool
 
 
-_SEALED = "room_id, device, post_quantum, signed, declared, sealed"
+_SEALED = "room_id, device, post_quantum, signed, declared, sealed, shareable"
 
 
 class SealedKeyRows(Tables):

@@ -17,9 +17,11 @@ class OutboundSession(NamedTuple):
     next_index: int
     # None once it has ended.
     secret: bytes | None
+    # Whether its readers may pass it on to invitees.
+    shareable: bool
 
 
-_COLUMNS = "id, session_id, room_id, epoch, post_quantum, signed, created, next_index, secret"
+_COLUMNS = "id, session_id, room_id, epoch, post_quantum, signed, created, next_index, secret, shareable"
 
 
 class OutboundRows(Tables):
@@ -41,7 +43,7 @@ class OutboundRows(Tables):
 
     def add(self, session: OutboundSession) -> OutboundSession:
         """Returns it with its row's id."""
-        sql = f"INSERT INTO outbound ({_COLUMNS}) VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id"
+        sql = f"INSERT INTO outbound ({_COLUMNS}) VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id"
         return session._replace(id=self._db.value(sql, *session[1:]))
 
     def advance(self, row_id: int, secret: bytes) -> None:
@@ -49,6 +51,9 @@ class OutboundRows(Tables):
 
     def end(self, room_id: str) -> None:
         self._end("room_id = ?", room_id)
+
+    def end_if_shareable(self, room_id: str) -> None:
+        self._end("room_id = ? AND shareable", room_id)
 
     def end_one(self, row_id: int) -> None:
         self._end("id = ?", row_id)

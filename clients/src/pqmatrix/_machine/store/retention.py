@@ -12,6 +12,8 @@ _PENDING = {
     "requests": ("user_id", "400 + length(room_id || request_id) + coalesce(length(prekey), 0)"),
     "withheld_received": ("sender", "200 + 2 * length(room_id || session_id)"),
     "classical_copies": ("sender", "400"),
+    "bundles": ("sender", "600 + 2 * length(room_id) + length(url)"),
+    "owed_bundles": ("user_id", "400"),
     "sent_labels": ("''", "100"),
 }
 _IS_MEMBER = "EXISTS (SELECT 1 FROM members WHERE members.user_id = users.user_id)"

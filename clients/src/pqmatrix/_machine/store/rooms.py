@@ -26,6 +26,8 @@ class Room(NamedTuple):
     # When it became authenticated, and how many more syncs may bring what was sent unsigned before that.
     authenticated_since: int | None = None
     unsigned_syncs: int = 0
+    # Whether its history visibility lets newcomers see what was said before.
+    shares_history: bool = True
 
     @property
     def is_authenticated(self) -> bool:

@@ -119,3 +119,63 @@ CREATE INDEX classical_copies_by_session ON classical_copies (session_id);
 
 -- The transactions under which we sent an event that was not post-quantum, by a hash of room and transaction id.
 CREATE TABLE sent_labels (name BLOB NOT NULL UNIQUE, encrypted INTEGER NOT NULL, created INTEGER NOT NULL);
+
+-- A row for each user whose cross-signing identity we have seen: see `Person`. Rows are never deleted: they are the pins.
+CREATE TABLE people (
+    user_id TEXT PRIMARY KEY,
+    master TEXT NOT NULL,
+    proof INTEGER NOT NULL,
+    ml_dsa BLOB NOT NULL,
+    is_ml_dsa_proved INTEGER NOT NULL,
+    rival_ml_dsa BLOB NOT NULL,
+    former BLOB NOT NULL,
+    published_master TEXT NOT NULL,
+    published_ml_dsa BLOB NOT NULL,
+    self_signing TEXT NOT NULL,
+    user_signing TEXT NOT NULL,
+    signed_by TEXT NOT NULL
+);
+CREATE INDEX proved_people ON people (proof) WHERE proof;
+CREATE TABLE revocations (user_id TEXT NOT NULL, ed25519 TEXT NOT NULL, UNIQUE (user_id, ed25519));
+-- The self-signing key that signed a device, the ML-DSA key that its listing names, and the one that certified it.
+ALTER TABLE devices ADD COLUMN signed_by TEXT NOT NULL DEFAULT '';
+ALTER TABLE devices ADD COLUMN announced BLOB NOT NULL DEFAULT x'';
+ALTER TABLE devices ADD COLUMN certified_by BLOB NOT NULL DEFAULT x'';
+
+-- Whether a session's sender lets it be shared with invitees.
+ALTER TABLE rooms ADD COLUMN shares_history INTEGER NOT NULL DEFAULT 1;
+UPDATE rooms SET shares_history = invitees_read;
+ALTER TABLE outbound ADD COLUMN shareable INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sealed_keys ADD COLUMN shareable INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE room_keys ADD COLUMN shareable INTEGER NOT NULL DEFAULT 0;
+-- For a key from an inviter's bundle: the inviter, and the signer that the bundle named, which has no device row.
+ALTER TABLE room_keys ADD COLUMN shared_by TEXT;
+ALTER TABLE room_keys ADD COLUMN shared_signer BLOB;
+
+-- Who invited us to a room, and whether we have joined since.
+CREATE TABLE invites (room_id TEXT PRIMARY KEY, inviter TEXT NOT NULL, accepted INTEGER NOT NULL) WITHOUT ROWID;
+
+-- The bundles that we have been offered and have not fetched.
+CREATE TABLE bundles (
+    room_id TEXT NOT NULL,
+    sender TEXT NOT NULL,
+    ed25519 TEXT NOT NULL,
+    device INTEGER,
+    authenticated INTEGER NOT NULL,
+    url TEXT NOT NULL,
+    suite INTEGER NOT NULL,
+    sha256 BLOB,
+    secret BLOB NOT NULL,
+    created INTEGER NOT NULL,
+    UNIQUE (room_id, sender, ed25519)
+);
+
+-- The invitees' devices that we owe a bundle, of the room keys up to the row `last_key`.
+CREATE TABLE owed_bundles (
+    room_id TEXT NOT NULL,
+    user_id TEXT NOT NULL,
+    device INTEGER NOT NULL,
+    last_key INTEGER NOT NULL,
+    created INTEGER NOT NULL,
+    UNIQUE (room_id, user_id, device)
+);

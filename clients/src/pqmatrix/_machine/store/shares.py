@@ -120,6 +120,9 @@ class ShareRows(Tables):
         self._db.run(sql, device, as_list(session for session, _ in lost))
         return [epoch_id for _, epoch_id in lost]
 
+    def withheld(self, session: int) -> set[int]:
+        return set(self._db.column("SELECT device FROM withheld_sent WHERE session = ?", session))
+
     def note_withheld(self, session: int, devices: Iterable[int]) -> set[int]:
         """Returns the devices that had not been told yet."""
         sql = "INSERT OR IGNORE INTO withheld_sent (session, device) SELECT ?, value FROM json_each(?) RETURNING device"

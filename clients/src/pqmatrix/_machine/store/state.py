@@ -42,6 +42,14 @@ class State(Tables):
     # The row ids of our own verified devices when we last looked, as JSON.
     own_verified = _Value("[]")
 
+    # What our user's keys say of this device: the announcement, and the certificate with the hash of its signer.
+    announcement = _Value("")
+    certificate = _Value(b"")
+    certified_by = _Value(b"")
+    announcement_due = _Value(False)
+    # Kept only if the user asked for that.
+    user_signing_key = _Value[bytes | None](None)
+
     # The last sync that we applied, and the last that the application has finished with.
     received_token = _Value[str | None](None)
     sync_token = _Value[str | None](None)

@@ -11,6 +11,7 @@ from ..base.wire import NO_USER, BadInput, Origin, Subject
 from ..context import Part
 from ..group.inbound import InboundSessions
 from ..group.labels import Label
+from ..history.taking import HistoryTaker
 from ..identities.device_lists import DeviceLists
 from ..key_requests.answers import Answers
 from ..key_requests.incoming import IncomingRequests
@@ -52,6 +53,7 @@ class OlmToDevice(Part):
     _inbound: InboundSessions
     _answers: Answers
     _incoming: IncomingRequests
+    _history: HistoryTaker
 
     def receive_olm(self, sender: str, raw: object) -> None:
         content = wire.parse(raw, OlmContent)
@@ -78,6 +80,9 @@ class OlmToDevice(Part):
                 self._store.outbound.end_those_shared_with(device.id)
         elif payload.type in ("m.room_key", "m.forwarded_room_key"):
             self._receive_key(origin, device, payload, key)
+        elif payload.type in wire.BUNDLE_TYPES:
+            with self._context.skipping_bad_input(payload.type, sender):
+                self._history.receive_classical(origin, payload.content)
 
     def _receive_key(self, origin: Origin, device: Device | None, payload: OlmPayload, key: StoredKey | None) -> None:
         session, is_forwarded = wire.parse(payload.content, _Session), payload.type != "m.room_key"
@@ -87,7 +92,10 @@ class OlmToDevice(Part):
         self._inbound.note_classical_copy(key, remember_from=origin.user_id if is_forwarded else None)
         if not is_forwarded:
             takes_it = self._rooms.get(session.room_id).takes_unsigned_keys
-            if takes_it and self._inbound.add(session.room_id, origin, key, Label(), is_unasked=True):
+            shareable = any(payload.content.get(name) is True for name in wire.SHAREABLE_FIELDS)
+            if takes_it and self._inbound.add(
+                session.room_id, origin, key, Label(), is_unasked=True, shareable=shareable
+            ):
                 event = RoomKeyReceived(origin.user_id, origin.curve25519, session.room_id, key.session_id, False)
                 self._context.events.append(event)
         elif device and device.is_classical:

@@ -9,6 +9,7 @@ from ..._core import DuplicateError, UnknownStepError, inspect_message
 from ..base import limits, wire
 from ..base.wire import BadInput, Subject
 from ..context import Part
+from ..history.taking import HistoryTaker
 from ..identities.device_lists import DeviceLists
 from ..key_requests.answers import Answers
 from ..key_requests.incoming import IncomingRequests
@@ -16,8 +17,9 @@ from ..pairwise.channels import Channels
 from ..prekeys.theirs import PeerKeys
 from ..receiving.sealed_keys import SealedKeys
 from ..rooms.state import Rooms
-from ..store.devices import Device, Pin
+from ..store.devices import Device
 from ..store.outgoing_requests import Missing
+from ..store.trust import Pin
 from ..strangers import Strangers
 
 
@@ -34,6 +36,7 @@ class PqToDevice(Part):
     _sealed_keys: SealedKeys
     _answers: Answers
     _incoming: IncomingRequests
+    _history: HistoryTaker
     _strangers: Strangers
 
     def receive(self, sender: str, content: object) -> None:
@@ -116,6 +119,8 @@ class PqToDevice(Part):
                     self._answers.receive_answer(device, payload, authenticated=authenticated)
                 case wire.Refusal():
                     self._answers.receive_refusal(device, payload, authenticated=authenticated)
+                case wire.Bundle():
+                    self._history.receive(device, payload, authenticated=authenticated)
                 case wire.Repair():
                     self._repair(device, payload.channels)
 

@@ -1,6 +1,6 @@
 """Applies a /sync response in one transaction, and then fetches what its events need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,9 @@ from ..base.flows import Flow
 from ..base.sync_body import dig, list_at, rooms_in
 from ..context import Part
 from ..group.label_decisions import LabelDecisions
+from ..history.taking import HistoryTaker
 from ..identities.device_lists import DeviceLists
+from ..identities.people import People
 from ..prekeys.publish_stock import StockPublisher
 from ..receiving.sealed_keys import SealedKeys
 from ..rooms.sync_filters import Hidden, SyncFilters
@@ -29,9 +31,11 @@ class SyncReader(Part):
     _tracker: RoomTracker
     _stock: StockPublisher
     _device_lists: DeviceLists
+    _people: People
     _strangers: Strangers
     _sealed_keys: SealedKeys
     _labels: LabelDecisions
+    _bundles: HistoryTaker
     _post_quantum: PqToDevice
     _classical: OlmToDevice
 
@@ -68,10 +72,11 @@ class SyncReader(Part):
             (self.backlog_since or self._context.now()) if len(mail) >= limits.FULL_MAIL_BATCH else None
         )
         self._note_key_counts(body)
-        return self._fetch_the_rest(verifiers, had_news=bool(mail or rooms))
+        senders = self._people.trusted_senders(_senders(rooms, mail))
+        return self._fetch_the_rest(verifiers | senders, had_news=bool(mail or rooms))
 
-    def _fetch_the_rest(self, verifiers: set[str], *, had_news: bool) -> Flow[None]:
-        """Policies, PSKs and device lists. Only the policies are waited for to the end, since they limit reading."""
+    def _fetch_the_rest(self, users: set[str], *, had_news: bool) -> Flow[None]:
+        """Policies, PSKs, bundles and device lists. Only policies are waited for to the end: they limit reading."""
         yield from self._filters.look_up()
         if self._tracker.needs_policies(had_news=had_news):
             yield from self._throttles.backing_off("look-up of policies", self._tracker.fetch_policies())
@@ -79,8 +84,9 @@ class SyncReader(Part):
             fetch = self._throttles.backing_off("fetch of wraps", self._sealed_keys.fetch_pending_wraps())
             yield from self._jobs.wait([(yield from self._jobs.start(fetch, "wraps"))], limits.READING_PATIENCE)
         look_ups = yield from self._labels.look_up_senders()
-        if verifiers:
-            look_ups += yield from self._device_lists.look_up(verifiers)
+        if users:
+            look_ups += yield from self._device_lists.look_up(users)
+        look_ups += yield from self._bundles.start_due()
         yield from self._jobs.wait(look_ups, limits.READING_PATIENCE)
 
     def _receive(self, event: Any) -> None:
@@ -128,3 +134,12 @@ class SyncReader(Part):
                 None if counts is None else wire.parse(counts, dict[str, wire.Time]),
                 None if unused is None else wire.parse(unused, list[str]),
             )
+
+
+def _senders(rooms: list[tuple[str, Any]], mail: list[Any]) -> Iterator[str]:
+    """Of encrypted events, and of the mail that may bring the key for an earlier one."""
+    for event in (*mail, *(event for _, room in rooms for event in list_at(room, "timeline", "events"))):
+        if dig(event, "type") in ("m.room.encrypted", wire.MESSAGE_TYPE) and wire.is_name(
+            sender := event.get("sender")
+        ):
+            yield sender

@@ -6,19 +6,19 @@ from ..._machine import limits
 
 
 class AnswerTooLarge(Exception):
-    def __init__(self) -> None:
-        super().__init__(f"The server's answer is over the limit of {limits.MAX_ANSWER_BYTES:,} bytes")
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"The server's answer is over the limit of {limit:,} bytes")
 
 
-async def read_answer(response: aiohttp.ClientResponse) -> bytes:
+async def read_answer(response: aiohttp.ClientResponse, limit: int | None = None) -> bytes:
     """Counts the bytes after decompression. The response keeps the body, so its `read` and `json` work afterwards."""
     if response._body is None:
-        chunks, size = [], 0
+        chunks, size, limit = [], 0, min(limit or limits.MAX_ANSWER_BYTES, limits.MAX_ANSWER_BYTES)
         try:
             async for chunk in response.content.iter_any():
                 chunks.append(chunk)
-                if max(size := size + len(chunk), response.content_length or 0) > limits.MAX_ANSWER_BYTES:
-                    raise AnswerTooLarge
+                if max(size := size + len(chunk), response.content_length or 0) > limit:
+                    raise AnswerTooLarge(limit)
         except BaseException:
             chunks.clear()
             response.close()

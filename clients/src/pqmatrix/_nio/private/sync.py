@@ -9,7 +9,7 @@ import aiohttp
 import nio
 from nio.crypto import OlmDevice
 
-from ..._machine import MESSAGE_TYPE, LateEvent, Machine, dig, is_name
+from ..._machine import MESSAGE_TYPE, IdentityChanged, LateEvent, Machine, dig, is_name
 from ..._types import StoreError
 from .. import events, parsing
 from ..device_view import DeviceView
@@ -87,6 +87,7 @@ class SyncHandler(ResponseReader):
             return  # Another answer to the same question has been handed over meanwhile.
         self.next_batch = response.next_batch
         try:
+            crypto.olm.device_store.refresh()
             unreadable = self._decrypt_timelines(crypto, response)
             await self._deliver_to_device(crypto, response)
             # A key can come in the background, but an event must not come readable before it comes unreadable.
@@ -163,11 +164,17 @@ class SyncHandler(ResponseReader):
 
     async def _deliver_machine_events(self, machine: Machine) -> list[nio.ToDeviceEvent]:
         delivered = []
-        for event in map(events.to_device_event, machine.take_events()):
-            delivered.append(event)
+        for news in machine.take_events():
+            if isinstance(news, IdentityChanged):
+                await self._on_identity_changed(news.user_id)
+                continue
+            delivered.append(event := events.to_device_event(news))
             self._is_unseen(event)
             await self._on_to_device(event)
         return delivered
+
+    async def _on_identity_changed(self, user_id: str) -> None:
+        """For a subclass, which has the callbacks."""
 
     def _verify(self, crypto: Crypto, event: nio.ToDeviceEvent) -> None:
         is_request = isinstance(event, nio.UnknownToDeviceEvent) and event.type == VERIFICATION + "request"

@@ -1,0 +1,46 @@
+"""Publishes what our master key says with this device: its certificate, and the devices that are revoked."""
+
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from ..._core import CrossSigningKey, KeyBox
+from ..base.flows import Flow
+from ..context import Part
+from ..homeserver import account_data
+from ..identities.announcements import Announcement
+from ..identities.people import People
+from ..prekeys.publisher import Publisher
+
+# A copy of the list that outlives the device which published it.
+_COPY = "org.pqmatrix.revocations"
+
+
+class _Copy(Struct):
+    announcement: str = ""
+
+
+@dataclass
+class OwnAnnouncement(Part):
+    _people: People
+    _publisher: Publisher
+
+    def publish(self, master: CrossSigningKey, box: KeyBox | None) -> Flow[None]:
+        """Without the box, a certificate by the pinned ML-DSA key stays."""
+        me, state, own = self._context.me, self._state, self._people.own
+        copy = (yield from account_data.get(me.user_id, _COPY, _Copy)) or _Copy()
+        earlier = Announcement.verify(copy.announcement, me.user_id, master.public)
+        with self._store.transaction():
+            self._people.revoke(me.user_id, list(reversed(earlier.revoked)) if earlier else [])
+            if box:
+                state.certificate, state.certified_by = box.certify(me.encoded), box.key_hash
+            elif not (own and own.ml_dsa == state.certified_by):
+                state.certificate = state.certified_by = b""
+            revoked = self._store.people.revoked(me.user_id)
+            announcement = Announcement(max(self._context.now(), 0), state.certified_by, revoked)
+            text = announcement.sign(me.user_id, master) if revoked or state.certificate else ""
+            state.announcement_due |= text != state.announcement
+            state.announcement = text
+        yield from self._publisher.publish_announcement()
+        if revoked:
+            yield from account_data.put(me.user_id, _COPY, _Copy(text))
