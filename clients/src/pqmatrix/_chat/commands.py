@@ -1,9 +1,8 @@
-"""The slash commands. One table gives their names, their arguments and the help."""
+"""The slash commands. Tables give their names, their arguments and the help."""
 
 import re
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import NamedTuple, cast, get_args
+from typing import cast, get_args
 
 import nio
 from rich.console import Group
@@ -17,6 +16,7 @@ from .._session.rooms import UnfinishedRoom, create_room, set_policy
 from .._types import Mode
 from . import reports
 from .badges import LEGEND, label
+from .command import USER, Command
 from .failures import answer
 from .model import Model, Room, joined
 from .person import Person
@@ -24,21 +24,12 @@ from .sending import Sender
 from .trust import Trust
 
 _MODES = "|".join(get_args(Mode))
-_USER = r"(?P<user>@?[^\s:@]+(?::\S+)?)"
 _KEYS = (
     ("Enter, Ctrl+J, Ctrl+U", "Send; new line; empty the box"),
     ("Ctrl+N, Ctrl+P", "Next room; previous room"),
     ("PgUp, PgDn", "Scroll through the history"),
     ("//text", "Send text that starts with a slash"),
 )
-
-
-class Command(NamedTuple):
-    usage: str
-    help: str
-    run: Callable[..., Awaitable[None]]
-    # Its groups are the arguments of `run`. A user comes first.
-    pattern: str = ""
 
 
 class Commands:
@@ -49,7 +40,6 @@ class Commands:
         self._sender = sender
         self._downloads = Downloads(model.client, downloads)
         self._uploads = 0
-        device = rf"{_USER}(?:\s+(\S+))?"
         commands = (
             Command(
                 "/create [POLICY] NAME", "Make a room; by default, required", self._create, rf"(?:({_MODES})\s+)?(.+)"
@@ -57,21 +47,14 @@ class Commands:
             Command("/join #ROOM:SERVER", "Join a room, by address or id", self._join, r"([#!]\S+)"),
             Command("/accept", "Accept this invitation", self._accept),
             Command("/decline", "Decline this invitation", self._decline),
-            Command("/invite @USER", "Invite someone to this room", self._invite, _USER),
+            Command("/invite @USER", "Invite someone to this room", self._invite, USER),
             Command("/leave", "Leave this room", self._leave),
             Command("/info", "Protection, obstacles and members", self._info),
             Command("/policy POLICY", "preferred, required or authenticated", self._policy, f"({_MODES})"),
             Command("/rekey", "Replace this room's keys now", self._rekey),
             Command("/send PATH", "Send a file", self._send, "(.+)"),
             Command("/save [NUMBER]", "Save a file; by default, the newest", self._save, r"(\d{1,9})?"),
-            Command("/devices [@USER]", "List devices and their trust", trust.devices, f"{_USER}?"),
-            Command("/verify [@USER [DEVICE]]", "Compare emoji, or answer a request", trust.verify, f"(?:{device})?"),
-            Command(
-                "/fingerprint [@USER [DEVICE [DIGITS]]]",
-                "Show yours, or compare another's",
-                trust.fingerprint,
-                rf"(?:{device}(?:\s+(.+))?)?",
-            ),
+            *trust.commands,
             Command("/help", "Show this", self._help),
             Command("/quit", "Close the chat", person.action_quit),
         )

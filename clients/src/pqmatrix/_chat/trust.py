@@ -11,6 +11,7 @@ from .._session.errors import Failure
 from .._session.verification import Requests, Verification, VerificationError
 from . import reports
 from .badges import label
+from .command import USER, Command
 from .failures import answer
 from .model import Model
 from .person import Person
@@ -25,6 +26,20 @@ class Trust:
         self._person = person
         self._requests = Requests(model.client)
         self._incoming: list[Verification] = []
+
+    @property
+    def commands(self) -> tuple[Command, ...]:
+        device = rf"{USER}(?:\s+(\S+))?"
+        return (
+            Command("/devices [@USER]", "List devices and their trust", self.devices, f"{USER}?"),
+            Command("/verify [@USER [DEVICE]]", "Compare emoji, or answer a request", self.verify, f"(?:{device})?"),
+            Command(
+                "/fingerprint [@USER [DEVICE [DIGITS]]]",
+                "Show yours, or compare another's",
+                self.fingerprint,
+                rf"(?:{device}(?:\s+(.+))?)?",
+            ),
+        )
 
     @property
     def request(self) -> Verification | None:
