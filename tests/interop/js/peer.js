@@ -1,4 +1,5 @@
 // A matrix-js-sdk client on its Rust crypto. Reads one JSON command a line, and answers with one line.
+import "./polyfills.js";
 import { createInterface } from "node:readline";
 import * as sdk from "matrix-js-sdk";
 import { logger } from "matrix-js-sdk/lib/logger.js";
