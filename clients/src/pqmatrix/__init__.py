@@ -22,10 +22,20 @@ from ._types import (
 if TYPE_CHECKING:
     from ._nio.client import AsyncClient
     from ._nio.install import install
+    from ._nio.verification.handle import Verification
+    from ._nio.verification.outcome import VerificationError, VerificationResult
 else:
     # Importing nio takes a second, which `pqmatrix --help` should not.
+    _LAZY = {
+        "AsyncClient": "._nio.client",
+        "Verification": "._nio.verification.handle",
+        "VerificationError": "._nio.verification.outcome",
+        "VerificationResult": "._nio.verification.outcome",
+        "install": "._nio.install",
+    }
+
     def __getattr__(name):
-        if module := {"AsyncClient": "._nio.client", "install": "._nio.install"}.get(name):
+        if module := _LAZY.get(name):
             return getattr(import_module(module, __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
@@ -42,5 +52,8 @@ __all__ = [
     "Unreadable",
     "VaultError",
     "VaultStatus",
+    "Verification",
+    "VerificationError",
+    "VerificationResult",
     "install",
 ]

@@ -18,9 +18,10 @@ from .private.responses import Crypto
 from .stores import open_machine
 from .sync_loop import SyncLoop
 from .vault import VaultMethods
+from .verification.methods import VerificationMethods
 
 
-class AsyncClient(VaultMethods, CrossSigningMethods, SyncLoop):
+class AsyncClient(VaultMethods, CrossSigningMethods, VerificationMethods, SyncLoop):
     """`nio.AsyncClient` with post-quantum encryption. It takes the same arguments, and `pq`."""
 
     _default_settings: ClassVar[Settings] = Settings()

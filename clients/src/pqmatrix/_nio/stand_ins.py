@@ -9,7 +9,7 @@ from nio.crypto import OlmDevice, OutgoingKeyRequest, Sas
 from .._machine import MEGOLM, Machine, Trust
 from . import events
 from .device_view import DeviceView
-from .verification import Verifications
+from .verification.devices import Verifications
 
 
 class _Trust:

@@ -15,7 +15,9 @@ from .. import events, parsing
 from ..device_view import DeviceView
 from ..driver import Driver
 from ..stand_ins import OlmStandIn, StoreStandIn
-from ..verification import PREFIX as VERIFICATION
+from ..verification.context import Context
+from ..verification.requests import Callback, Requests
+from ..verification.routes import PREFIX as VERIFICATION
 from .responses import BODY, Crypto, ResponseReader
 from .validation import quick_validation
 
@@ -40,6 +42,8 @@ class SyncHandler(ResponseReader):
         # By event id, the late events that are in a callback, and those that the store has failed to forget.
         self._late_in_flight: set[str] = set()
         self._late_delivered: dict[str, LateEvent] = {}
+        self._verification_callbacks: list[Callback] = []
+        self._verification_requests: Requests | None = None
 
     def _attach(self, machine: Machine) -> None:
         devices = DeviceView(machine)
@@ -47,6 +51,8 @@ class SyncHandler(ResponseReader):
         self.olm = self._crypto.olm  # type: ignore[assignment]
         self.store = StoreStandIn(machine, devices)  # type: ignore[assignment]
         self._handled_before = machine.bookmarks.handled_events()
+        context = Context(machine, self._crypto.driver, devices)
+        self._verification_requests = Requests(context, self._verification_callbacks)
 
     async def _handle_sync(self, response: nio.SyncResponse) -> None:
         since, sync_filter = self.next_batch, None
@@ -94,6 +100,8 @@ class SyncHandler(ResponseReader):
             await self._handle_rest(response)
             await self._deliver_late_events(machine)
             await self._handle_expired_verifications()
+            if self._verification_requests:
+                self._verification_requests.finish_sync()
         except BaseException as error:
             # The next sync repeats this one, without what the application has seen. Unless it is the store's,
             # an error that came before anything new was seen would only come again.
@@ -146,6 +154,7 @@ class SyncHandler(ResponseReader):
             self._late_in_flight.add(event_id := late.source["event_id"])
             self._handled.add(event_id)
             try:
+                self._take_verification_step(event, room.room_id)
                 await super()._on_event(event, room)
             finally:
                 self._late_in_flight.discard(event_id)
@@ -157,7 +166,7 @@ class SyncHandler(ResponseReader):
         others = [event for event in response.to_device_events if event and dig(event.source, "type") not in _CONSUMED]
         response.to_device_events = await self._deliver_machine_events(crypto.machine) + others
         for event in others:
-            if self._is_unseen(event):
+            if self._is_unseen(event) and not self._take_verification_step(event):
                 self._verify(crypto, event)
                 await self._on_to_device(event)
 
@@ -168,6 +177,11 @@ class SyncHandler(ResponseReader):
             self._is_unseen(event)
             await self._on_to_device(event)
         return delivered
+
+    def _take_verification_step(self, event: object, room_id: str | None = None) -> bool:
+        """True if it belongs to a `Verification`. nio's to-device callbacks could not answer such a step."""
+        requests = self._verification_requests
+        return requests is not None and requests.receive(getattr(event, "source", None), room_id)
 
     def _verify(self, crypto: Crypto, event: nio.ToDeviceEvent) -> None:
         is_request = isinstance(event, nio.UnknownToDeviceEvent) and event.type == VERIFICATION + "request"
@@ -193,6 +207,7 @@ class SyncHandler(ResponseReader):
 
     async def _on_event(self, event: Any, room: nio.MatrixRoom) -> None:
         if self._is_unseen(event, room):
+            self._take_verification_step(event, room.room_id)
             await super()._on_event(event, room)
 
     async def _on_invited_rooms(self, event: Any, room: nio.MatrixRoom) -> None:

@@ -1,15 +1,18 @@
-"""Interactive verification over to-device messages, with the request, ready and done steps that nio lacks."""
+"""The verification of one device through nio's own calls, with the ready and done steps that nio lacks.
+
+It never verifies a person, whatever the other side's MAC covers.
+"""
 
 from datetime import datetime, timedelta
 
 import nio
 from nio.crypto import OlmDevice, SasState
 
-from .._machine import Machine, Trust, logger
-from .device_view import DeviceView
-from .private.sas import Sas
+from ..._machine import Machine, Trust, logger
+from ..device_view import DeviceView
+from ..private.sas import Sas
+from .routes import PREFIX
 
-PREFIX = "m.key.verification."
 _KEPT_FOR = timedelta(minutes=20)
 
 
