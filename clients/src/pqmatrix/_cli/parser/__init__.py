@@ -4,23 +4,9 @@ import argparse
 import os
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
-from typing import TypeAlias
 
-from ..._types import ML_KEMS, MODES
 from . import account, messages, rooms, tools, trust, vault
-from .building import (
-    ROOM,
-    USER,
-    Commands,
-    add_command,
-    add_common_options,
-    add_group,
-    add_policy,
-    add_secret,
-    add_verified_only,
-    positive,
-)
+from .building import add_common_options
 
 _EPILOG = """\
 to begin:
