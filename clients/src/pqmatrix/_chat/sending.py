@@ -12,7 +12,8 @@ from .. import Protection
 from .._session.errors import Failure, UnverifiedDevice
 from .._session.labels import LABELS, rank
 from .._session.owed import name_readers, owed
-from .._session.uploads import Sent, send_file
+from .._session.posting import Sent
+from .._session.uploads import send_file
 from .failures import answer, sorting_failures
 from .model import Model, Room
 from .person import Person

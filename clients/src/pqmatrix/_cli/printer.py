@@ -50,6 +50,7 @@ class Printer:
     def __init__(self, call: Invocation, client: AsyncClient) -> None:
         self._out = call.out
         self._client = client
+        self._shows_ids = call.arguments.ids
         self._conversation = Conversation(_REMEMBERED)
         folder = call.arguments.save_files
         self._downloads = Downloads(client, folder) if folder else None
@@ -130,6 +131,8 @@ class Printer:
             data["saved_to"] = path = self._outcome(entry.download) if entry.download else None
             if content.attachment:
                 lines.append(f"  file, saved to {path}" if path else "  file, not saved (see --save-files)")
+        if self._shows_ids:
+            lines.insert(1, f"  id {entry.message.event_id!r}")
         self._out.result(data, *lines)
 
     def _outcome(self, download: asyncio.Task[Path]) -> str | None:

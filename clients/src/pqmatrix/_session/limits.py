@@ -12,6 +12,8 @@ TYPED_BYTES = 1_000_000
 # A message's text as a JSON string in UTF-8. An event holds 65,536 bytes. Base64 makes 58,700 of these 44,000, an
 # ML-DSA signature takes 4,400, and 2,400 remain for Megolm's framing and the fields that client and server add.
 TEXT_BYTES = 44_000
+# A reaction. The longest emoji has 10, and some clients react with a few words.
+REACTION_CHARACTERS = 100
 # A profile's account or secrets.
 PROFILE_FILE_BYTES = 1_000_000
 # `listen`'s place. It holds up to `WAITING_EVENTS` events of 65,536 bytes.
@@ -32,8 +34,13 @@ LONGEST_PAUSE_SECONDS = 15
 SYNC_SECONDS = 900
 # Synapse hands out 100 to-device messages in each.
 CATCH_UP_SYNCS = 100
+# Tries, half a second apart, until a sync shows a room that we have just made or joined.
+ARRIVAL_SYNCS = 20
 # Pages of up to 100 events in one walk back through a room. A server could offer pages for ever.
 HISTORY_PAGES = 1_000
+# The edits that are deleted with their message. A server could list edits for ever.
+DELETED_EDITS = 1_000
+EDIT_LIST_SECONDS = 120
 # Unreadable events that `listen` prints again when their key comes.
 WAITING_EVENTS = 500
 

@@ -16,7 +16,7 @@ class UnfinishedRoom(Failure):
 
 
 async def create_room(
-    client: AsyncClient, name: str, mode: Mode, *, min_kem: MlKem | None = None, alias: str | None = None
+    client: AsyncClient, name: str | None, mode: Mode, *, min_kem: MlKem | None = None, alias: str | None = None
 ) -> str:
     """Makes a private, encrypted room, and returns its id. `alias` has no `#` and no server.
 

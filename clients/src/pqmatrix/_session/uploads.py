@@ -6,7 +6,7 @@ import stat
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiohttp
 import nio
@@ -16,6 +16,7 @@ from .._nio.client import AsyncClient
 from .._types import Protection
 from . import limits
 from .errors import Failure
+from .posting import Sent
 from .text import printable
 
 _PIECE_BYTES = 256 * 1024
@@ -24,16 +25,13 @@ _OPAQUE = "application/octet-stream"
 _Pieces = Iterator[bytes | dict[str, Any]]
 
 
-class Sent(NamedTuple):
-    event_id: str
-    # The label of this very event.
-    protection: Protection
-
-
 async def send_file(
-    client: AsyncClient, room_id: str, path: Path, *, ignore_unverified: bool
+    client: AsyncClient, room_id: str, path: Path, *, ignore_unverified: bool, link: dict[str, Any] | None = None
 ) -> Sent | nio.ErrorResponse:
-    """Returns the error of the upload or of the send. Raises what `room_send` does, and `Failure`."""
+    """Returns the error of the upload or of the send. Raises what `room_send` does, and `Failure`.
+
+    `link` makes it a reply, or puts it in a thread.
+    """
     name = printable(path.name)
     size = await asyncio.to_thread(_size_of, path)
     await _check_size(client, name, size)
@@ -50,6 +48,7 @@ async def send_file(
         "body": name,
         "filename": name,
         "info": {"mimetype": mimetype, "size": size},
+        **(link or {}),
     }
     content |= {"url": uploaded.content_uri} if is_plain else {"file": {**upload.keys, "url": uploaded.content_uri}}
     response = await client.room_send(room_id, "m.room.message", content, ignore_unverified_devices=ignore_unverified)

@@ -2,9 +2,8 @@
 
 from ..._session.history import going_back
 from ..._session.messages import decrypted, describe
-from ..connection import synced
 from ..invocation import Invocation
-from ..names import find_room
+from ..lookup import looking_up
 from ..printer import Printer
 
 # The files of this many messages are fetched side by side.
@@ -12,8 +11,8 @@ _BATCH = 100
 
 
 async def history(call: Invocation) -> None:
-    async with synced(call) as client:
-        room_id = (await find_room(client, call.arguments.room)).room_id
+    async with looking_up(call) as lookup:
+        client, room_id = lookup.client, (await lookup.room(call.arguments.room)).room_id
         found = []
         async for event in going_back(client, room_id, client.next_batch, wanted=call.arguments.count):
             if describe(client, room_id, event := decrypted(client, room_id, event)):

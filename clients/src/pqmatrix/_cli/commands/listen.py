@@ -6,6 +6,7 @@ import nio
 
 from ... import AsyncClient
 from ..._session import limits
+from ..._session.direct import DirectChats
 from ..._session.errors import Cause, Failure, ok, reaching
 from ..._session.history import TooFarBack, going_back
 from ..._session.late_keys import awaits_key, decrypt_again
@@ -37,6 +38,7 @@ class _Listener:
         self._call = call
         self._client = client
         self._printer = printer
+        self._direct = DirectChats(client)
         self.place = Place.load(call.profile)
         self._waiting = self.place.waiting_events()
         # Messages whose file an earlier run was still fetching, until this run has taken them up.
@@ -54,6 +56,7 @@ class _Listener:
     async def take(self, response: nio.SyncResponse) -> None:
         """Prints what a sync brought. The place moves only afterwards, so a crash repeats messages and loses none."""
         client, rooms = self._client, response.rooms
+        await self._direct.take(response)
         arrived = [
             (room_id, decrypted(client, room_id, event))
             for room_id, info in (*rooms.join.items(), *rooms.leave.items())
@@ -134,7 +137,10 @@ class _Listener:
         return [(room_id, event) for room_id, event in tried if isinstance(event, nio.MegolmEvent)]
 
     def _show_invite(self, room: nio.MatrixInvitedRoom) -> None:
+        is_direct = self._direct.partner(room) is not None
+        data = {"type": "invite", "room_id": room.room_id, "room_name": room_name(room), "sender": room.inviter}
+        place, argument = ("a direct chat", f" {room.inviter}") if is_direct else (repr(room_name(room)), "")
         self._call.out.result(
-            {"type": "invite", "room_id": room.room_id, "room_name": room_name(room), "sender": room.inviter},
-            f"[invite] {room.inviter} invites you to {room_name(room)!r}; accept with `pqmatrix room join`",
+            data | {"is_direct": is_direct},
+            f"[invite] {room.inviter} invites you to {place}; accept with `pqmatrix room join{argument}`",
         )

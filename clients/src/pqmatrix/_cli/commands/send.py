@@ -1,137 +1,164 @@
-"""`send`."""
+"""`send`, `edit`, `react` and `delete`."""
 
-import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import nio
 
-from ... import AsyncClient, Blocker, Obstacle, Protection, RoomStatus
-from ..._session import limits
-from ..._session.errors import Cause, Failure, as_failures, ok
-from ..._session.labels import LABELS, lowest
-from ..._session.owed import name_readers, owed
-from ..._session.uploads import Sent, send_file
-from ..backups import back_up_or_warn
-from ..connection import synced
+from ... import AsyncClient, Protection
+from ..._session import limits, posting
+from ..._session.composing import Post, edit_post, reaction_post, reply_link, text_post, thread_link
+from ..._session.content import Kind
+from ..._session.errors import Cause, Failure, ok
+from ..._session.labels import LABELS, rank
+from ..._session.posting import Sent, send_post
+from ..._session.uploads import send_file
 from ..invocation import Invocation
-from ..names import find_room, room_name
-from ..output import count, note
+from ..lookup import Lookup, looking_up
+from ..output import note
 from ..prompts import read_input
+from ..readers import check_before, check_reason, report_sent
 
 
 async def send(call: Invocation) -> None:
-    text, files = _text(call), call.arguments.file
+    arguments, ignore_unverified = call.arguments, not call.verified_only
+    text, files = _text(call, has_files=bool(arguments.file)), arguments.file
+    post = _fitting(text_post(text, markdown=arguments.markdown, notice=arguments.notice))
     for path in files:
         if not path.is_file():
             raise Failure(f"{path} is not a file", Cause.USAGE)
-    async with synced(call) as client:
-        room = await find_room(client, call.arguments.room)
-        if (
-            call.verified_only
-            and ok(await client.room_pq_status(room.room_id), "check the room").protection is Protection.NONE
-        ):
-            raise Failure(f"{room_name(room)!r} is not encrypted, so its readers cannot be verified", Cause.REFUSED)
-        sent = await _send_all(client, room.room_id, text, files, ignore_unverified=not call.verified_only)
-        # The message has gone, so nothing from here on may look like a failure that calls for another try.
-        status = unsaved = None
-        try:
-            with as_failures():
-                unsaved = await back_up_or_warn(client)
-                status = ok(await client.room_pq_status(room.room_id), "check the room")
-        except Failure as failure:
-            note(f"It was sent, but whether every reader has its key is not known. {failure}")
-        protection = lowest(event.protection for event in sent)
-        is_mixed = any(event.protection is not protection for event in sent)
-        call.out.result(
-            {
-                "room_id": room.room_id,
-                "event_ids": [event.event_id for event in sent],
-                "protection": protection.value,
-                "events": [{"event_id": event.event_id, "protection": event.protection.value} for event in sent],
-                "keys_owed": status and [_address(reader) for reader in owed(status.blockers)],
-                "unsaved_keys": unsaved,
-            },
-            f"Sent to {room_name(room)!r}, {LABELS[protection]}.",
-            *(f"  {part}" for part in _parts(text, files, sent) if is_mixed),
+    async with looking_up(call) as lookup:
+        client, may_start = lookup.client, not (arguments.reply_to or arguments.thread)
+        room = await lookup.room_to_write_in(arguments.room, ignore_unverified=ignore_unverified, may_start=may_start)
+        await check_before(call, client, room, post)
+        link = await _link(call, lookup, room)
+        linked = Post(post.content | link) if text else None
+        sent = await _send_all(client, room.room_id, linked, files, link, ignore_unverified=ignore_unverified)
+        is_mixed = len({event.protection for event in sent}) > 1
+        details = [f"  {part}" for part in _parts(linked, files, sent) if is_mixed]
+        await report_sent(call, lookup, room, sent, "Sent to", *details)
+
+
+async def edit(call: Invocation) -> None:
+    text = _text(call)
+    async with looking_up(call) as lookup:
+        room = await lookup.room_to_write_in(call.arguments.room, ignore_unverified=not call.verified_only)
+        original = await lookup.message(room, call.arguments.message, own=True)
+        post = _fitting(edit_post(original, lookup.client.user_id, text, markdown=call.arguments.markdown))
+        sent = await _send_one(call, lookup.client, room, post, "send the edit")
+        await report_sent(call, lookup, room, [sent], "Edited the message in", refers_to=original.event_id)
+    if rank(sent.protection) < rank(post.floor):
+        note(
+            f"The room changed meanwhile: the edit went out {LABELS[sent.protection]}, though the message was "
+            f"{LABELS[post.floor]}. Readers will not apply it"
         )
-        if status and status.mode:
-            _report_readers(client, room, status)
+
+
+async def react(call: Invocation) -> None:
+    key = _valid(call.arguments.emoji, "reaction")
+    async with looking_up(call) as lookup:
+        room = await lookup.room_to_write_in(call.arguments.room, ignore_unverified=not call.verified_only)
+        original = await lookup.message(room, call.arguments.message, own=False)
+        sent = await _send_one(call, lookup.client, room, reaction_post(original, key), "send the reaction")
+        words = f"Reacted to a message by {original.sender} in"
+        await report_sent(call, lookup, room, [sent], words, refers_to=original.event_id)
+    if sent.protection is Protection.NONE and room.encrypted:
+        note("The server can read this reaction: only required and authenticated rooms encrypt reactions")
+
+
+async def delete(call: Invocation) -> None:
+    reason = call.arguments.reason and _valid(call.arguments.reason, "reason")
+    check_reason(call)
+    async with looking_up(call) as lookup:
+        room = await lookup.room(call.arguments.room)
+        message = await lookup.message(room, call.arguments.message, own=True)
+        if message.content.kind is Kind.DELETED:
+            raise Failure("That message has been deleted already", Cause.USAGE)
+        event_id = await posting.delete(lookup.client, message, reason)
+    call.out.result(
+        {
+            "room_id": room.room_id,
+            "event_id": event_id,
+            "refers_to": message.event_id,
+            "protection": Protection.NONE.value,
+        },
+        f"Deleted a message by {message.sender} in {lookup.title(room)}.",
+    )
+    if reason:
+        note("The reason is not encrypted")
+
+
+async def _link(call: Invocation, lookup: Lookup, room: nio.MatrixRoom) -> dict[str, Any]:
+    if name := call.arguments.reply_to:
+        return reply_link(await lookup.message(room, name, own=False), lookup.client.user_id)
+    if name := call.arguments.thread:
+        return thread_link(await lookup.message(room, name, own=False))
+    return {}
+
+
+async def _send_one(call: Invocation, client: AsyncClient, room: nio.MatrixRoom, post: Post, action: str) -> Sent:
+    await check_before(call, client, room, post)
+    return ok(await send_post(client, room.room_id, post, ignore_unverified=not call.verified_only), action)
 
 
 async def _send_all(
-    client: AsyncClient, room_id: str, text: str, files: list[Path], *, ignore_unverified: bool
+    client: AsyncClient,
+    room_id: str,
+    post: Post | None,
+    files: list[Path],
+    link: dict[str, Any],
+    *,
+    ignore_unverified: bool,
 ) -> list[Sent]:
     sent: list[Sent] = []
     try:
-        if text:
-            content = {"msgtype": "m.text", "body": text}
-            response = await client.room_send(room_id, "m.room.message", content, None, ignore_unverified)
-            sent.append(Sent(ok(response, "send the message").event_id, client.protection(response)))
+        if post:
+            sent.append(
+                ok(await send_post(client, room_id, post, ignore_unverified=ignore_unverified), "send the message")
+            )
         for path in files:
-            sent.append(ok(await send_file(client, room_id, path, ignore_unverified=ignore_unverified), f"send {path}"))
+            outcome = await send_file(client, room_id, path, ignore_unverified=ignore_unverified, link=link)
+            sent.append(ok(outcome, f"send {path}"))
     except Exception:
         if sent:
-            note(f"Already sent: {', '.join(_parts(text, files, sent))}")
+            note(f"Already sent: {', '.join(_parts(post, files, sent))}")
         raise
     return sent
 
 
-def _parts(text: str, files: list[Path], sent: list[Sent]) -> list[str]:
+def _parts(post: Post | None, files: list[Path], sent: list[Sent]) -> list[str]:
     """Names what has gone, each with its label."""
-    names = ["the text"] * bool(text) + list(map(str, files))
+    names = ["the text"] * bool(post) + list(map(str, files))
     return [f"{name} ({LABELS[event.protection]})" for name, event in zip(names, sent, strict=False)]
 
 
-def _address(reader: Blocker) -> dict[str, str]:
-    return {"user_id": reader.user_id, "device_id": reader.device_id}
-
-
-def _text(call: Invocation) -> str:
-    words, has_files = call.arguments.text, bool(call.arguments.file)
+def _text(call: Invocation, *, has_files: bool = False) -> str:
+    words = call.arguments.text
     if words == ["-"] or not (words or has_files):
         call.profile.account()
         if sys.stdin.isatty():
             note("Type the message, and end it with Ctrl-D")
         words = [read_input().replace("\r\n", "\n").rstrip("\n")]
-    text = " ".join(words)
+    text = _valid(" ".join(words), "message")
     if not (text.strip() or has_files):
         raise Failure("The message is empty", Cause.USAGE)
-    try:
-        size = len(json.dumps(text, ensure_ascii=False).encode())
-    except UnicodeEncodeError:
-        raise Failure("The message is not valid text; check the terminal's encoding", Cause.USAGE) from None
-    if size > limits.TEXT_BYTES:
-        raise Failure(
-            f"The message is {size:,} bytes as JSON, over {limits.TEXT_BYTES:,}; send it with --file", Cause.USAGE
-        )
+    # This comes before any Markdown is parsed, so that the parser never sees a megabyte.
+    _fitting(text_post(text))
     return text
 
 
-def _report_readers(client: AsyncClient, room: nio.MatrixRoom, status: RoomStatus) -> None:
-    waiting = owed(status.blockers)
-    keyless = {
-        (blocker.user_id, blocker.device_id)
-        for blocker in status.blockers
-        if not (status.mode == "preferred" and blocker.obstacle is Obstacle.CLASSICAL)
-    }
-    devices = {user_id: list(client.device_store.active_user_devices(user_id)) for user_id in room.users}
-    unverified = [
-        device.user_id
-        for owned in devices.values()
-        for device in owned
-        if not (device.verified or device.blacklisted)
-        and (device.user_id, device.id) not in {*keyless, (client.user_id, client.device_id)}
-    ]
-    if unverified:
-        note(f"{count(len(unverified), 'unverified device')} can read this; run `pqmatrix verify {unverified[0]}`")
-    if waiting:
-        note(
-            f"The key has not reached {name_readers(waiting)}, who cannot read this yet. "
-            "This device tries again whenever it syncs, as with `pqmatrix listen`"
-        )
-    if left_out := keyless - {(reader.user_id, reader.device_id) for reader in waiting}:
-        note(f"{count(len(left_out), 'device')} got no key; `pqmatrix status` says why")
-    for user_id, owned in devices.items():
-        if not owned and user_id != client.user_id and (user_id, "") not in keyless:
-            note(f"{user_id} has no device with encryption yet, and so got no key")
+def _valid(text: str, what: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise Failure(f"The {what} is not valid text; check the terminal's encoding", Cause.USAGE) from None
+    return text
+
+
+def _fitting(post: Post) -> Post:
+    if post.size > limits.TEXT_BYTES:
+        is_formatted = "formatted_body" in post.content.get("m.new_content", post.content)
+        advice = "its HTML counts too, so leave out --markdown" if is_formatted else "send it with --file"
+        raise Failure(f"The message is {post.size:,} bytes as JSON, over {limits.TEXT_BYTES:,}; {advice}", Cause.USAGE)
+    return post

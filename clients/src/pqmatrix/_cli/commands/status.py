@@ -2,19 +2,19 @@
 
 import nio
 
-from ... import AsyncClient, Blocker, Obstacle, RoomStatus
+from ... import Blocker, Obstacle, RoomStatus
 from ..._session.errors import ok
 from ..._session.labels import LABELS, local_time
-from ..connection import synced
 from ..invocation import Invocation
-from ..names import find_room, room_name
+from ..lookup import Lookup, looking_up
+from ..names import room_name
 
 
 async def status(call: Invocation) -> None:
-    async with synced(call) as client:
-        name = call.arguments.room
-        rooms = [await find_room(client, name)] if name else sorted(client.rooms.values(), key=room_name)
-        described = [await describe(client, room) for room in rooms]
+    async with looking_up(call) as lookup:
+        client, name = lookup.client, call.arguments.room
+        rooms = [await lookup.room(name)] if name else sorted(client.rooms.values(), key=room_name)
+        described = [await describe(lookup, room) for room in rooms]
         call.out.result(
             {"user_id": client.user_id, "device_id": client.device_id, "rooms": [data for data, _ in described]},
             f"{client.user_id}, device {client.device_id}, at {client.homeserver}",
@@ -22,11 +22,14 @@ async def status(call: Invocation) -> None:
         )
 
 
-async def describe(client: AsyncClient, room: nio.MatrixRoom) -> tuple[dict[str, object], list[str]]:
-    found: RoomStatus = ok(await client.room_pq_status(room.room_id), f"check {room_name(room)!r}")
+async def describe(lookup: Lookup, room: nio.MatrixRoom) -> tuple[dict[str, object], list[str]]:
+    found: RoomStatus = ok(await lookup.client.room_pq_status(room.room_id), f"check {room_name(room)!r}")
+    partner, exposure = lookup.direct.partner(room), lookup.direct.exposure(room)
     data: dict[str, object] = {
         "room_id": room.room_id,
         "name": room_name(room),
+        "direct_with": partner,
+        "direct_warning": exposure,
         "protection": found.protection.value,
         "mode": found.mode,
         "last_rekey": found.last_rekey and found.last_rekey.isoformat(timespec="seconds"),
@@ -46,6 +49,7 @@ async def describe(client: AsyncClient, room: nio.MatrixRoom) -> tuple[dict[str,
         f"  policy: {found.mode}; last rekey: {last_rekey}"
         if found.mode
         else "  `pqmatrix room policy ROOM required` turns encryption on",
+        *([f"  direct chat with {partner}" + (f", but {exposure}" if exposure else "")] if partner else []),
         *map(_blocker_line, found.blockers),
     ]
 

@@ -12,6 +12,7 @@ _EPILOG = """\
 to begin:
   pqmatrix login @alice:example.org
   pqmatrix room create Plans --invite @bob:example.org
+  pqmatrix send @bob:example.org Hello
   pqmatrix chat
 
 exit codes:
@@ -39,7 +40,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     defaults = argparse.Namespace(profile=default_profile(), json=False, verbose=False)
     arguments, rest = parser.parse_known_args(argv, defaults)
     # Before Python 3.13, argparse drops the text in `send ROOM -f FILE TEXT`.
-    if arguments.command == "send" and not any(word.startswith("-") and word != "-" for word in rest):
+    if arguments.command in ("send", "edit") and not any(word.startswith("-") and word != "-" for word in rest):
         arguments.text = [*arguments.text, *rest]
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

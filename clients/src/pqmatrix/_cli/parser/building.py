@@ -1,6 +1,7 @@
 """What the definitions of all commands are built from."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -8,7 +9,7 @@ from ..._types import ML_KEMS
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
-ROOM = "a room's name, #alias or !id"
+ROOM = "a room's name, #alias or !id, or @user for a direct chat"
 USER = "@bob:example.org, or bob on your own server"
 
 
@@ -40,6 +41,19 @@ def add_secret(parser: argparse.ArgumentParser, option: str, what: str, variable
 
 def add_verified_only(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verified-only", action="store_true", help="refuse to give keys to unverified devices")
+
+
+def add_reason(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reason", metavar="TEXT", help="say why; it is never encrypted")
+    parser.add_argument("--verified-only", action="store_true", help="refuse a reason, which anyone could read")
+
+
+def message_id(text: str) -> str:
+    if not (text == "last" or re.fullmatch(r"\$[!-~]{1,254}", text)):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither last nor an id; `history --ids` shows ids, and their $ needs single quotes"
+        )
+    return text
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """The commands for rooms."""
 
 from ..._types import MODES
-from .building import ROOM, USER, Commands, add_command, add_group, add_policy, add_verified_only
+from .building import ROOM, USER, Commands, add_command, add_group, add_policy, add_reason, add_verified_only
 
 
 def add(commands: Commands) -> None:
@@ -16,9 +16,11 @@ def add(commands: Commands) -> None:
         "--mode", type=str.lower, choices=MODES, default="required", help=f"{modes} (default: required)"
     )
     add_policy(create)
-    invite = add_command(actions, "invite", "room:invite", "invite people")
-    invite.add_argument("room", help=ROOM)
-    invite.add_argument("users", nargs="+", metavar="user", help=USER)
+    more = "It accepts the person's invitation, or else invites them to a new room."
+    direct = add_command(actions, "direct", "room:direct", "find or start a direct chat", more)
+    direct.add_argument("user", help=USER)
+    direct.add_argument("--mode", type=str.lower, choices=MODES, help=f"{modes} (default for a new chat: required)")
+    _add_members(actions)
     add_command(actions, "join", "room:join", "join a room, or accept an invite").add_argument("room", help=ROOM)
     add_command(actions, "leave", "room:leave", "leave a room, or decline an invite").add_argument("room", help=ROOM)
     policy = add_command(
@@ -33,3 +35,19 @@ def add(commands: Commands) -> None:
     add_verified_only(rekey)
     status = add_command(commands, "status", "status:status", "show each room's protection, and what holds it back")
     status.add_argument("room", nargs="?", help=ROOM)
+
+
+def _add_members(actions: Commands) -> None:
+    invite = add_command(actions, "invite", "members:invite", "invite people")
+    invite.add_argument("room", help=ROOM)
+    invite.add_argument("users", nargs="+", metavar="user", help=USER)
+    members = add_command(actions, "members", "members:members", "list who is in a room, invited or banned")
+    members.add_argument("room", help=ROOM)
+    kick = add_command(actions, "kick", "members:kick", "remove someone, or withdraw their invitation")
+    ban = add_command(actions, "ban", "members:ban", "remove someone, and keep them out")
+    unban = add_command(actions, "unban", "members:unban", "lift a ban", "The person can then be invited again.")
+    for parser in (kick, ban, unban):
+        parser.add_argument("room", help=ROOM)
+        parser.add_argument("user", help=USER)
+    add_reason(kick)
+    add_reason(ban)
