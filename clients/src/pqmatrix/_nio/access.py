@@ -8,9 +8,11 @@ import nio
 from .._machine import PolicyError, UnverifiedDevice
 from .private.responses import Crypto
 from .private.sync import SyncHandler
+from .signing_in import SignInMethods
 
 
-class MachineAccess(SyncHandler):
+# Renewal comes last, next to the network, so that the machine hears of a repeated request only once.
+class MachineAccess(SyncHandler, SignInMethods):
     def _loaded(self) -> Crypto:
         if self._crypto is None:
             cause = (

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import nio
 
 from .._machine import RequestFailed
+from .auth_requests import AuthError
 
 E = TypeVar("E", bound=nio.ErrorResponse)
 
@@ -48,6 +49,13 @@ def as_response(kind: type[E], error: RequestFailed, **fields: str) -> E:
     """For a request that the machine made."""
     response = kind(str(error), error.errcode, error.retry_after_ms, **fields)  # type: ignore[arg-type]
     setattr(response, _STATUS, error.status if error.was_sent else None)
+    return response
+
+
+def auth_error_response(kind: type[E], error: AuthError) -> E:
+    """For a request to an OAuth provider. Its `error` becomes the `status_code`."""
+    response = kind(str(error), error.code or "M_UNKNOWN")
+    setattr(response, _STATUS, error.status)
     return response
 
 
