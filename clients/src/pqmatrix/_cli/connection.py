@@ -7,6 +7,7 @@ keeps a place of its own, so that one command cannot use up the messages of anot
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import aiohttp
 import nio
@@ -36,7 +37,7 @@ def _http_session() -> aiohttp.ClientSession:
 
 
 def make_client(profile: Profile, account: Account, secrets: Credentials, settings: Settings) -> AsyncClient:
-    """With its store loaded. Unlike nio's default, it soon gives up on a server that is down."""
+    """With its store loaded, and without renewal. Unlike nio's default, it soon gives up on a server that is down."""
     config = nio.AsyncClientConfig(
         pickle_key=secrets.pickle_key, max_timeouts=2, max_limit_exceeded=5, request_timeout=30
     )
@@ -46,6 +47,12 @@ def make_client(profile: Profile, account: Account, secrets: Credentials, settin
     client.restore_login(account.user_id, account.device_id, secrets.access_token)
     client.client_session = _http_session()
     return client
+
+
+def keep_logged_in(client: AsyncClient, profile: Profile, account: Account, secrets: Credentials) -> None:
+    """Has the client renew its access token, and save the new tokens in the profile. The caller holds its lock."""
+    client.restore_login(account.user_id, account.device_id, secrets.tokens)
+    client.add_token_callback(partial(credentials.save_renewed, profile, account, secrets.pickle_key))
 
 
 @asynccontextmanager
@@ -65,7 +72,9 @@ async def bare_client(homeserver: str, user: str = "", device_id: str | None = N
 async def opened(call: Invocation) -> AsyncIterator[AsyncClient]:
     """Asks nothing of the server. The caller holds the profile's lock."""
     account = call.profile.account()
-    client = make_client(call.profile, account, credentials.load(call.profile, account), call.config.settings)
+    secrets = credentials.load(call.profile, account)
+    client = make_client(call.profile, account, secrets, call.config.settings)
+    keep_logged_in(client, call.profile, account, secrets)
     try:
         with reaching(account.homeserver):
             yield client

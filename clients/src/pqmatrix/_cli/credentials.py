@@ -1,11 +1,14 @@
-"""A login's access token and pickle key: in the system keyring where there is one, else in a private file."""
+"""A login's tokens and pickle key: in the system keyring where there is one, else in a private file."""
 
+from dataclasses import asdict
 from secrets import token_hex
 
 import keyring
 import msgspec
 
+from .._nio.tokens import Tokens
 from .._session.errors import Cause, Failure
+from .._types import StoreError
 from .output import note
 from .profiles import Account, Profile
 
@@ -15,9 +18,23 @@ _SERVICE = "pqmatrix"
 _KEYRING_ERRORS = (Exception,)
 
 
-class Credentials(msgspec.Struct, frozen=True):
+class Credentials(msgspec.Struct, frozen=True, omit_defaults=True):
     access_token: str
     pickle_key: str
+    refresh_token: str | None = None
+    client_id: str | None = None
+    token_endpoint: str | None = None
+    revocation_endpoint: str | None = None
+
+    @classmethod
+    def of(cls, tokens: Tokens, pickle_key: str) -> "Credentials":
+        return cls(pickle_key=pickle_key, **asdict(tokens))
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(
+            self.access_token, self.refresh_token, self.client_id, self.token_endpoint, self.revocation_endpoint
+        )
 
     def __repr__(self) -> str:
         return "Credentials(...)"
@@ -36,6 +53,22 @@ def save(profile: Profile, credentials: Credentials, *, use_keyring: bool) -> st
         note(f"The system keyring did not take the secrets, so they go into a private file: {error}")
     profile.write(FILE, credentials)
     return None
+
+
+def save_renewed(profile: Profile, account: Account, pickle_key: str, tokens: Tokens) -> None:
+    """Replaces a login's tokens where they are kept. Raises `StoreError`, whose message the client passes on."""
+    renewed = Credentials.of(tokens, pickle_key)
+    if account.keyring_entry is None:
+        try:
+            profile.write(FILE, renewed)
+        except OSError as error:
+            raise StoreError(f"{profile.folder / FILE}: {error.strerror}") from error
+        profile.flush()
+    else:
+        try:
+            keyring.set_password(_SERVICE, account.keyring_entry, msgspec.json.encode(renewed).decode())
+        except _KEYRING_ERRORS as error:
+            raise StoreError("the system keyring did not take them; is it unlocked?") from error
 
 
 def load(profile: Profile, account: Account) -> Credentials:

@@ -1,10 +1,9 @@
 """Finds a homeserver's address, without ever leaving https unasked."""
 
-import ipaddress
-
 import aiohttp
 from yarl import URL
 
+from .._nio.auth_requests import is_loopback
 from .._session import limits
 from .._session.bounded import json_of
 from .._session.errors import Cause, Failure, reaching, unreachable
@@ -13,13 +12,6 @@ from .output import note
 TIMEOUT = aiohttp.ClientTimeout(total=10)
 # A plain Synapse port never answers a TLS greeting.
 _TRIAL = aiohttp.ClientTimeout(total=10, connect=1)
-
-
-def is_loopback(url: URL) -> bool:
-    try:
-        return ipaddress.ip_address(url.host or "").is_loopback
-    except ValueError:
-        return url.host == "localhost"
 
 
 async def find_homeserver(server: str) -> str:

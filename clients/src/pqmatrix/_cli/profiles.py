@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
@@ -96,3 +96,12 @@ class Profile:
             file.flush()
             os.fsync(file.fileno())
         os.replace(file.name, self.folder / name)
+
+    def flush(self) -> None:
+        """Makes what was written outlast a power cut. Windows and some file systems cannot do that for a folder."""
+        with suppress(OSError):
+            folder = os.open(self.folder, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)

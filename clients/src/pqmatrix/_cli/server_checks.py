@@ -6,11 +6,12 @@ import ssl
 import aiohttp
 from yarl import URL
 
+from .._nio.auth_requests import is_loopback
 from .._nio.health import MODULE_PATH
 from .._session.bounded import OverLimit, json_of
 from .._session.errors import reaching
 from . import tls
-from .discovery import TIMEOUT, is_loopback
+from .discovery import TIMEOUT
 from .findings import Finding, Level
 
 _ADMIN_PATH = "/_synapse/pqmatrix/"

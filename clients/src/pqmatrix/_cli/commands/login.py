@@ -3,13 +3,14 @@
 import secrets
 import shutil
 from contextlib import suppress
-from typing import cast
+from typing import TypeAlias
 
 import aiohttp
 import nio
 from msgspec.structs import replace
 
 from ... import AsyncClient, CrossSigningError, VaultError
+from ..._nio.tokens import Tokens
 from ..._session.bounded import json_of
 from ..._session.errors import Cause, Failure, ok, refusal
 from ..._session.sync import catch_up
@@ -22,10 +23,18 @@ from ..output import note, table
 from ..place import Place
 from ..profiles import Account, Profile
 from ..prompts import read_secret
+from ..sign_in import choose_way, sign_in
+
+_Owner: TypeAlias = nio.WhoamiResponse | nio.LoginResponse
+_NAME_BOTH = "Name the user and the server, as in `pqmatrix login @alice:example.org`"
 
 
 async def login(call: Invocation) -> None:
-    profile = call.profile
+    profile, arguments = call.profile, call.arguments
+    if arguments.idp and (arguments.token or arguments.login_token or arguments.device_code):
+        raise Failure("--idp goes only with --sso", Cause.USAGE)
+    if arguments.refresh and arguments.token:
+        raise Failure("--refresh does not go with --token: an access token brings no refresh token", Cause.USAGE)
     with profile.locked():
         account = await (_renew(call) if profile.is_logged_in else _log_in_afresh(call))
         async with opened(call) as client:
@@ -60,11 +69,11 @@ def _describe(profile: Profile, account: Account) -> dict[str, str]:
 async def _log_in_afresh(call: Invocation) -> Account:
     user, server = call.arguments.user or "", call.arguments.server
     server = server or user.partition(":")[2]
-    if not server or not (user or call.arguments.token or call.arguments.login_token):
-        raise Failure("Name the user and the server, as in `pqmatrix login @alice:example.org`", Cause.USAGE)
+    if not server:
+        raise Failure(_NAME_BOTH, Cause.USAGE)
     user = f"@{user.removeprefix('@')}" if ":" in user else user.removeprefix("@")
-    account, token = await _authenticate(call, await find_homeserver(server), user, None)
-    return _save(call, account, Credentials(token, secrets.token_urlsafe(32)))
+    account, tokens = await _authenticate(call, await find_homeserver(server), user, None)
+    return _save(call, account, Credentials.of(tokens, secrets.token_urlsafe(32)))
 
 
 async def _renew(call: Invocation) -> Account:
@@ -86,9 +95,11 @@ async def _renew(call: Invocation) -> Account:
                 ok(answer, "check the login")
                 raise taken
             is_device_alive = answer.soft_logout
-        account, token = await _authenticate(call, homeserver, old.user_id, old.device_id if is_device_alive else None)
+        earlier = credentials.load(call.profile, old).tokens
+        kept_device_id = old.device_id if is_device_alive else None
+        account, tokens = await _authenticate(call, homeserver, old.user_id, kept_device_id, earlier)
         blocked = [device for device in old_client.device_store if device.blacklisted and not device.deleted]
-        renewed = Credentials(token, old_client.config.pickle_key)
+        renewed = Credentials.of(tokens, old_client.config.pickle_key)
         if account.device_id != old.device_id:
             await _hand_over_keys(call, old_client, make_client(call.profile, account, renewed, call.config.settings))
     account = _save(call, account, renewed)
@@ -114,32 +125,61 @@ async def _hand_over_keys(call: Invocation, old: AsyncClient, new: AsyncClient) 
         await new.close()
 
 
-async def _authenticate(call: Invocation, homeserver: str, user: str, device_id: str | None) -> tuple[Account, str]:
+async def _authenticate(
+    call: Invocation, homeserver: str, user: str, device_id: str | None, earlier: Tokens | None = None
+) -> tuple[Account, Tokens]:
+    """`device_id` is a device that the server has kept, and `earlier` the tokens of the login that has ended."""
     arguments = call.arguments
-    is_token = arguments.token or arguments.login_token
-    if is_token:
-        secret = read_secret("token", "PQMATRIX_TOKEN", arguments.secret_file).strip()
-        if not (secret.isascii() and secret.isprintable()):
-            raise Failure("That is not a token: a token is one line of ASCII", Cause.USAGE)
-    else:
-        secret = read_secret(f"password for {user}", "PQMATRIX_PASSWORD", arguments.secret_file)
     async with bare_client(homeserver, user, device_id) as client:
-        response: nio.WhoamiResponse | nio.LoginResponse | nio.ErrorResponse
+        granted: list[Tokens] = []
+        client.add_token_callback(granted.append)
         if arguments.token:
-            client.access_token = secret
-            response = await greet(client)
+            return await _use_access_token(call, client)
+        way = await choose_way(call, client, prefer_oauth=bool(earlier and earlier.token_endpoint))
+        refresh = arguments.refresh or bool(earlier and earlier.refresh_token)
+        if way:
+            await sign_in(call, client, way)
+        elif arguments.login_token:
+            response = await client.login(None, arguments.device_name, _read_token(call), refresh_token=refresh)
+            _check_token(response, user)
+        elif not user:
+            raise Failure(_NAME_BOTH, Cause.USAGE)
         else:
-            password, token = (None, secret) if is_token else (secret, None)
-            response = await client.login(password, arguments.device_name, token)
-        if isinstance(response, nio.ErrorResponse) and response.status_code in ("M_FORBIDDEN", "M_UNKNOWN_TOKEN"):
-            raise Failure("The token is wrong or has expired" if is_token else "Wrong user or password", Cause.LOGIN)
-        who = cast(nio.WhoamiResponse | nio.LoginResponse, ok(response, "log in"))
-        account = Account(homeserver, who.user_id, who.device_id or "")
-        if is_token and user.startswith("@") and user != account.user_id:
-            raise Failure(f"The token belongs to {account.user_id}, not to {user}", Cause.LOGIN)
-        if arguments.token and account.device_id != device_id:
-            await _check_device_is_unused(account, secret)
-        return account, client.access_token
+            password = read_secret(f"password for {user}", "PQMATRIX_PASSWORD", arguments.secret_file)
+            _accepted(
+                await client.login(password, arguments.device_name, refresh_token=refresh), "Wrong user or password"
+            )
+        return Account(homeserver, client.user_id, client.device_id or ""), granted[-1]
+
+
+async def _use_access_token(call: Invocation, client: AsyncClient) -> tuple[Account, Tokens]:
+    kept_device_id, token = client.device_id, _read_token(call)
+    client.access_token = token
+    who = _check_token(await greet(client), client.user)
+    account = Account(client.homeserver, who.user_id, who.device_id or "")
+    if account.device_id != kept_device_id:
+        await _check_device_is_unused(account, token)
+    return account, Tokens(token)
+
+
+def _read_token(call: Invocation) -> str:
+    token = read_secret("token", "PQMATRIX_TOKEN", call.arguments.secret_file).strip()
+    if not (token.isascii() and token.isprintable()):
+        raise Failure("That is not a token: a token is one line of ASCII", Cause.USAGE)
+    return token
+
+
+def _check_token(response: _Owner | nio.ErrorResponse, user: str) -> _Owner:
+    who = _accepted(response, "The token is wrong or has expired")
+    if user.startswith("@") and user != who.user_id:
+        raise Failure(f"The token belongs to {who.user_id}, not to {user}", Cause.LOGIN)
+    return who
+
+
+def _accepted(response: _Owner | nio.ErrorResponse, if_refused: str) -> _Owner:
+    if isinstance(response, nio.ErrorResponse) and response.status_code in ("M_FORBIDDEN", "M_UNKNOWN_TOKEN"):
+        raise Failure(if_refused, Cause.LOGIN)
+    return ok(response, "log in")
 
 
 async def _check_device_is_unused(account: Account, token: str) -> None:

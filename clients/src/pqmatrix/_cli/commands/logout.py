@@ -10,7 +10,7 @@ from ..._session.errors import Cause, Failure, as_failures, is_outage, ok
 from ..._session.owed import name_readers
 from ..._session.sync import catch_up
 from .. import credentials
-from ..connection import bare_client, greet, opened
+from ..connection import bare_client, greet, keep_logged_in, opened
 from ..invocation import Invocation
 from ..output import note
 
@@ -88,6 +88,6 @@ async def _revoke(call: Invocation) -> bool:
     """Without the store, which may be what is broken."""
     account = call.profile.account()
     async with bare_client(account.homeserver) as client:
-        client.access_token = credentials.load(call.profile, account).access_token
+        keep_logged_in(client, call.profile, account, credentials.load(call.profile, account))
         ok(await client.logout(), "log out")
     return True
