@@ -4,28 +4,15 @@ import argparse
 import os
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
-from typing import TypeAlias
 
-from ..._types import ML_KEMS, MODES
 from . import account, messages, rooms, tools, trust, vault
-from .building import (
-    ROOM,
-    USER,
-    Commands,
-    add_command,
-    add_common_options,
-    add_group,
-    add_policy,
-    add_secret,
-    add_verified_only,
-    positive,
-)
+from .building import add_common_options
 
 _EPILOG = """\
 to begin:
   pqmatrix login @alice:example.org
   pqmatrix room create Plans --invite @bob:example.org
+  pqmatrix send @bob:example.org Hello
   pqmatrix chat
 
 exit codes:
@@ -53,7 +40,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     defaults = argparse.Namespace(profile=default_profile(), json=False, verbose=False)
     arguments, rest = parser.parse_known_args(argv, defaults)
     # Before Python 3.13, argparse drops the text in `send ROOM -f FILE TEXT`.
-    if arguments.command == "send" and not any(word.startswith("-") and word != "-" for word in rest):
+    if arguments.command in ("send", "edit") and not any(word.startswith("-") and word != "-" for word in rest):
         arguments.text = [*arguments.text, *rest]
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
