@@ -12,11 +12,13 @@ from pqmatrix._machine.identities.announcements import Announcement
 from support import reference
 from support.hostile import run
 from support.people import (
+    PASSWORD,
     account_data,
     announce,
     compare,
     fingerprint_of,
     made_up_box,
+    register,
     sign_classically,
     state_of,
     stolen_key,
@@ -133,12 +135,11 @@ async def test_a_guessed_security_phrase_opens_neither_the_box_nor_the_vault(wor
 
 
 async def test_a_server_cannot_put_another_identity_behind_the_one_key(world):
-    first, second = await world.people("alice", "alice")
+    first, second = map(world.open, await register(world, 2))
     await first.set_up(key := new_recovery_key())
     box = await account_data(first, "org.pqmatrix.key_box")
     account_key = await run(first, first.machine.own_keys.account_key(key))
-    world.server.sql("UPDATE e2e_cross_signing_keys SET updatable_without_uia_before_ms = 9999999999999")
-    await first.cross_sign(account_key, replace=True)
+    await first.cross_sign(account_key, replace=True, password=PASSWORD)
     await account_data(first, "org.pqmatrix.key_box", box)
     with pytest.raises(CrossSigningError, match="have been replaced"):
         await second.set_up(key)

@@ -26,12 +26,14 @@ from ._types import (
 if TYPE_CHECKING:
     from ._nio.client import AsyncClient
     from ._nio.install import install
+    from ._nio.tokens import Tokens
     from ._nio.verification.handle import Verification
     from ._nio.verification.outcome import VerificationError, VerificationResult
 else:
     # Importing nio takes a second, which `pqmatrix --help` should not.
     _LAZY = {
         "AsyncClient": "._nio.client",
+        "Tokens": "._nio.tokens",
         "Verification": "._nio.verification.handle",
         "VerificationError": "._nio.verification.outcome",
         "VerificationResult": "._nio.verification.outcome",
@@ -55,6 +57,7 @@ __all__ = [
     "SenderTrust",
     "Settings",
     "StoreError",
+    "Tokens",
     "Unreadable",
     "UserIdentity",
     "VaultError",
