@@ -19,7 +19,7 @@ async def test_from_an_empty_account_to_a_conversation_and_out_again(world, tmp_
         await seat.pilot.press("f1")
         await seat.see(r"\[CLASSIC\]")
         await seat.photograph("help")
-        await seat.pilot.press("pagedown", "pagedown")
+        await seat.pilot.press(*["pagedown"] * 5)
         await seat.see("/quit")
         await seat.pilot.press("escape")
         await seat.lose_sight_of("/quit")

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import cast, get_args
 
-import nio
 from rich.console import Group
 
 from .._session.content import Kind
@@ -16,8 +15,10 @@ from .._session.rooms import UnfinishedRoom, create_room, set_policy
 from .._types import Mode
 from . import reports
 from .badges import LEGEND, label
-from .command import USER, Command
+from .command import Command
 from .failures import answer
+from .member_commands import MemberCommands
+from .message_commands import MessageCommands
 from .model import Model, Room, joined
 from .person import Person
 from .sending import Sender
@@ -28,12 +29,15 @@ _KEYS = (
     ("Enter, Ctrl+J, Ctrl+U", "Send; new line; empty the box"),
     ("Ctrl+N, Ctrl+P", "Next room; previous room"),
     ("PgUp, PgDn", "Scroll through the history"),
+    ("↑ in an empty box, Ctrl+R", "Pick a message to act on"),
     ("//text", "Send text that starts with a slash"),
 )
 
 
 class Commands:
-    def __init__(self, model: Model, person: Person, sender: Sender, trust: Trust, downloads: Path) -> None:
+    def __init__(
+        self, model: Model, person: Person, sender: Sender, messages: MessageCommands, trust: Trust, downloads: Path
+    ) -> None:
         self._model = model
         self._client = model.client
         self._person = person
@@ -41,14 +45,15 @@ class Commands:
         self._downloads = Downloads(model.client, downloads)
         self._uploads = 0
         commands = (
+            *messages.commands,
             Command(
                 "/create [POLICY] NAME", "Make a room; by default, required", self._create, rf"(?:({_MODES})\s+)?(.+)"
             ),
             Command("/join #ROOM:SERVER", "Join a room, by address or id", self._join, r"([#!]\S+)"),
             Command("/accept", "Accept this invitation", self._accept),
             Command("/decline", "Decline this invitation", self._decline),
-            Command("/invite @USER", "Invite someone to this room", self._invite, USER),
             Command("/leave", "Leave this room", self._leave),
+            *MemberCommands(model, person).commands,
             Command("/info", "Protection, obstacles and members", self._info),
             Command("/policy POLICY", "preferred, required or authenticated", self._policy, f"({_MODES})"),
             Command("/rekey", "Replace this room's keys now", self._rekey),
@@ -68,6 +73,8 @@ class Commands:
         """For a command that is being typed."""
         name = typed.split()[0].lower()
         matching = [known for known in self._by_name if known.startswith(name)]
+        if name in matching and len(typed) > len(name):
+            matching = [name]
         if len(matching) != 1:
             return " ".join(matching)
         command = self._by_name[matching[0]]
@@ -107,8 +114,7 @@ class Commands:
 
     async def _join(self, address: str) -> None:
         target = full_alias(self._client, address) if address.startswith("#") else address
-        entered: nio.JoinResponse = await answer(self._client.join(target))
-        self._person.go_to(entered.room_id)
+        self._person.go_to(await answer(self._model.direct.join(target)))
 
     async def _accept(self) -> None:
         await self._join(self._invitation().id)
@@ -116,15 +122,12 @@ class Commands:
     async def _decline(self) -> None:
         await self._model.leave(self._invitation())
 
-    async def _invite(self, user_id: str) -> None:
-        await answer(self._client.room_invite(self._joined_room().id, user_id))
-
     async def _leave(self) -> None:
         if (room := self._model.current) and room.departure:
             await self._model.leave(room)
             return
         room = self._joined_room()
-        question = f"Leave “{label(room.state.display_name)}”? You may need an invitation to come back."
+        question = f"Leave “{label(room.name)}”? You may need an invitation to come back."
         if await self._person.ask("Leave the room", question, "Leave"):
             await self._model.leave(room)
 

@@ -47,7 +47,7 @@ def entries(
     """
     conversation = Conversation()
     for event_id, event in timeline.originals.items():
-        if message := _describe(client, room, timeline, timeline.events.get(event_id, event)):
+        if message := message_of(client, room, timeline, timeline.events.get(event_id, event)):
             conversation.add(message)
     found: dict[str | Gap, Entry] = {}
     for item in timeline.order:
@@ -55,7 +55,7 @@ def entries(
             found[item] = item
             continue
         event = timeline.events[item]
-        message = _describe(client, room, timeline, event)
+        message = message_of(client, room, timeline, event)
         if message is None:
             if text := _change(event):
                 found[item] = Note(item, f"{event.source.get('sender')} {text}")
@@ -64,15 +64,18 @@ def entries(
         if original and isinstance(shown := found.get(original.event_id or ""), Message):
             found[shown.id] = replace(shown, body=conversation.text_of(message), remark="edited")
         elif message.content.kind is Kind.DELETED:
+            # A message's edits are deleted with it, and one line says so.
+            former = describe(client, room.room_id, event) or message
             what = "reaction" if message.event_type == "m.reaction" else "message"
-            found[item] = Note(item, f"A {what} of {message.sender} was deleted")
+            if not _edits_what_was_deleted(conversation, former):
+                found[item] = Note(item, f"A {what} of {message.sender} was deleted")
         elif message.content.kind is not Kind.DELETION and not _edits_what_was_deleted(conversation, message):
             found[item] = _entry(item, message, room, conversation, files, saves.get(item))
         conversation.add(message)
     return list(_with_dates(list(found.values())))
 
 
-def _describe(client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, event: Event) -> messages.Message | None:
+def message_of(client: AsyncClient, room: nio.MatrixRoom, timeline: Timeline, event: Event) -> messages.Message | None:
     message = describe(client, room.room_id, event)
     return message.as_deleted() if message and message.event_id in timeline.deleted else message
 

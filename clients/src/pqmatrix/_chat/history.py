@@ -1,5 +1,7 @@
 """The scrolling list of a room's messages."""
 
+from rich.segment import Segment
+from rich.style import Style
 from textual.geometry import Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
@@ -9,6 +11,8 @@ from .entries import Entry
 from .entries import Message as MessageEntry
 from .lines import lines
 from .timeline import Gap
+
+_MARKED = Style(bgcolor="#2d4263")
 
 
 class History(ScrollView, can_focus=False):
@@ -25,6 +29,14 @@ class History(ScrollView, can_focus=False):
         # For each line: the entry that it belongs to, and which of that entry's lines it is.
         self._lines: list[tuple[Entry, int]] = []
         self.is_at_end = True
+        # The messages by event id, oldest first.
+        self.messages: dict[str, MessageEntry] = {}
+        self._marked: str | None = None
+
+    @property
+    def lowest_message_in_view(self) -> str | None:
+        above = self._lines[: self.scroll_offset.y + self.size.height]
+        return next((entry.id for entry, _ in reversed(above) if isinstance(entry, MessageEntry)), None)
 
     @property
     def gap_in_reach(self) -> Gap | None:
@@ -50,6 +62,7 @@ class History(ScrollView, can_focus=False):
         in_view = [(_key(entry), part) for entry, part in self._lines[top : top + self.size.height]]
         known = self._strips if width == self._width else {}
         self._entries, self._width = entries, width
+        self.messages = {entry.id: entry for entry in entries if isinstance(entry, MessageEntry)}
         self._strips = {entry: known.get(entry) or self._draw(entry) for entry in entries}
         self._lines = [(entry, part) for entry in entries for part in range(len(self._strips[entry]))]
         positions = {(_key(entry), part): y for y, (entry, part) in enumerate(self._lines)}
@@ -62,12 +75,26 @@ class History(ScrollView, can_focus=False):
     def page(self, direction: int) -> None:
         self._jump(self.scroll_offset.y + direction * max(self.size.height - 1, 1))
 
+    def mark(self, event_id: str | None) -> None:
+        if event_id != self._marked:
+            self._marked = event_id
+            self.refresh()
+
+    def reveal(self, event_id: str) -> None:
+        """Scrolls no further than it takes to show the message, or the start of a long one."""
+        if rows := [y for y, (entry, _) in enumerate(self._lines) if _key(entry) == event_id]:
+            self._jump(min(rows[0], max(self.scroll_offset.y, rows[-1] + 1 - self.size.height)))
+
     def render_line(self, y: int) -> Strip:
         y += self.scroll_offset.y
         if y >= len(self._lines):
             return Strip.blank(self._width, self.rich_style)
         entry, part = self._lines[y]
-        return self._strips[entry][part].adjust_cell_length(self._width).apply_style(self.rich_style)
+        strip = self._strips[entry][part].adjust_cell_length(self._width)
+        if _key(entry) == self._marked:
+            # Every line but the badge's starts with a space. The arrow there also shows without colours.
+            strip = (Strip([Segment(">"), *strip.crop(1)]) if part else strip).apply_style(_MARKED)
+        return strip.apply_style(self.rich_style)
 
     def on_resize(self) -> None:
         self.show(self._entries, from_end=self.is_at_end)

@@ -10,11 +10,14 @@ import nio
 from .. import AsyncClient, RoomStatus
 from .._session import limits
 from .._session.conversation import fetch_with_edits
+from .._session.direct import DirectChats
 from .._session.errors import Failure
 from .._session.history import TooFarBack
+from .._session.messages import Message
 from .._session.sync import SyncLoop
 from .departure import Departure, departure
-from .entries import Entry, entries
+from .entries import Entry, entries, message_of
+from .entries import Message as MessageEntry
 from .failures import answer
 from .timeline import Gap, Timeline
 
@@ -36,10 +39,23 @@ class Room:
     departure: Departure | None = None
     # Whether it may leave the list as soon as the account is out of it.
     is_dismissed: bool = False
+    # The other person of a direct chat, and why more than the two may read it, if they may.
+    partner: str | None = None
+    exposure: str | None = None
+    # The event ids of the messages that have been picked. `^1` in a command is the first.
+    picked: list[str] = field(default_factory=list)
 
     @property
     def id(self) -> str:
         return self.state.room_id
+
+    @property
+    def name(self) -> str:
+        """A direct chat goes by the other person's name."""
+        if not self.partner or self.exposure:
+            return str(self.state.display_name)
+        user = self.state.users.get(self.partner)
+        return str((user and user.display_name) or self.partner)
 
     @property
     def is_invite(self) -> bool:
@@ -48,6 +64,11 @@ class Room:
     @property
     def is_joined(self) -> bool:
         return not (self.is_invite or self.departure)
+
+    def number(self, event_id: str) -> int:
+        if event_id not in self.picked:
+            self.picked.append(event_id)
+        return self.picked.index(event_id) + 1
 
     def check_not_left(self) -> None:
         if self.departure:
@@ -67,6 +88,7 @@ def joined(room: Room | None) -> Room:
 class Model:
     def __init__(self, client: AsyncClient, on_change: Callable[[], None]) -> None:
         self.client = client
+        self.direct = DirectChats(client)
         self.rooms: dict[str, Room] = {}
         # The room on the screen, which is served first.
         self.current: Room | None = None
@@ -85,6 +107,15 @@ class Model:
 
     def entries(self, room: Room) -> list[Entry]:
         return entries(self.client, room.state, room.timeline, room.files, room.saves)
+
+    def message(self, room: Room, event_id: str) -> Message | None:
+        event = room.timeline.events.get(event_id)
+        return message_of(self.client, room.state, room.timeline, event) if event else None
+
+    def shown_text(self, room: Room, event_id: str) -> str:
+        """A message's text after its edits."""
+        shown = (entry for entry in self.entries(room) if isinstance(entry, MessageEntry))
+        return next((entry.body for entry in shown if entry.id == event_id), "")
 
     def open(self, room: Room | None) -> None:
         self.current = room
@@ -182,6 +213,7 @@ class Model:
 
     async def _apply(self, response: nio.SyncResponse) -> None:
         client, news = self.client, response.rooms
+        await self.direct.take(response)
         for room_id in news.leave.keys() - news.join.keys():
             # nio keeps them.
             client.rooms.pop(room_id, None)
@@ -198,6 +230,7 @@ class Model:
         self._token = response.next_batch
         changed = {*response.device_list.changed, *response.device_list.left}
         for room in self.rooms.values():
+            room.partner, room.exposure = self.direct.partner(room.state), self.direct.exposure(room.state)
             if room is self.current or room.status is None or not changed.isdisjoint(room.state.users):
                 self._unchecked.add(room.id)
         self._has_unchecked.set()

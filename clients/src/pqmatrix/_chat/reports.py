@@ -9,6 +9,7 @@ from rich.text import Text
 
 from .. import Obstacle, Protection, RoomStatus
 from .._session.labels import local_time, trust_of
+from .._session.members import Member
 from .badges import badge, identifier, label, room_badge
 from .model import Room
 
@@ -45,10 +46,19 @@ def heading(room: Room) -> Text:
     if room.departure:
         summary = "You are no longer in this room"
     elif isinstance(state, nio.MatrixInvitedRoom):
-        summary = f"Invited by {identifier(str(state.inviter))}"
+        summary = f"Invited by {identifier(str(state.inviter))}" + (", to a direct chat" if room.partner else "")
+    elif room.exposure:
+        summary = f"NOT PRIVATE: {identifier(room.exposure)}"
     else:
         summary = _summary(room.status)
-    return Text.assemble(mark_of(room), " ", (label(state.display_name), "bold"), (topic, "dim"), "\n", summary)
+    return Text.assemble(mark_of(room), " ", (label(room.name), "bold"), (topic, "dim"), "\n", summary)
+
+
+def addressee(room: Room) -> str:
+    """For the frame of the box, where no name or topic can imitate it. Empty unless the room is a direct chat."""
+    if not (room.partner and room.is_joined) or room.exposure:
+        return ""
+    return f"To {identifier(room.partner)}" + ("" if room.partner in room.state.users else ", who has left")
 
 
 def _summary(status: RoomStatus | None) -> str:
@@ -76,11 +86,24 @@ def room_details(room: Room, status: RoomStatus) -> Table:
         ("Obstacle", f"{identifier(blocker.user_id)} {identifier(blocker.device_id)}: {blocker.obstacle.value}")
         for blocker in status.blockers
     ]
+    if room.partner:
+        rows.append(("Direct with", identifier(room.partner + (f", but {room.exposure}" if room.exposure else ""))))
     rows += [("Name", label(state.display_name)), ("Topic", label(state.topic or "")), ("Id", label(room.id))]
     rows += [
         ("Invited" if user.invited else "Member", identifier(user_id)) for user_id, user in sorted(state.users.items())
     ]
     return table(rows)
+
+
+def member_list(members: list[Member]) -> Table:
+    """The id comes before the name, since anyone can take any name."""
+    return table(
+        (
+            member.role if member.membership == "join" else member.state,
+            identifier(member.user_id) + (f" “{label(member.display_name)}”" if member.display_name else ""),
+        )
+        for member in members
+    )
 
 
 def device_list(devices: list[OlmDevice]) -> Table:

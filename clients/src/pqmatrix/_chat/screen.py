@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from rich.console import RenderableType
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
@@ -17,22 +18,25 @@ from textual.widgets import Footer, OptionList, Static
 from .. import AsyncClient, Protection, StoreError
 from .._session import limits
 from .._session.bounded import too_large
+from .._session.composing import text_post
 from .._session.errors import Cause, Failure
 from .._session.text import printable
-from . import reports
-from .badges import label
+from . import picking, reports
+from .badges import identifier, label
 from .commands import Commands
 from .dialog import Dialog
 from .entries import Entry, Note
 from .failures import ChatError, sorting_failures
 from .history import History
+from .message_commands import MessageCommands
 from .model import Model, Room, joined
-from .sending import Sender
+from .sending import Sender, formatted
 from .timeline import Gap
 from .trust import Trust
 from .widgets import Composer, RoomList
 
 _REFETCH_SECONDS = 3
+_EXCERPT_LENGTH = 40
 _NO_ROOM = Note("", "You are in no room. /create NAME makes one, /join enters one, and F1 tells more.")
 _INVITED = Note("", "/accept or /decline this invitation.")
 _GONE = Note("", "Nothing can be sent here. Ctrl+N opens a room, and /leave takes this one off the list.")
@@ -42,9 +46,10 @@ class ChatScreen(Screen[None]):
     AUTO_FOCUS = "Composer"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f1", "command('/help')", "Help"),
-        Binding("f2", "command('/info')", "Room info"),
-        Binding("ctrl+n", "turn(1)", "Next room"),
+        Binding("f2", "command('/info')", "Info"),
+        Binding("ctrl+n", "turn(1)", "Next"),
         Binding("ctrl+p", "turn(-1)", "Previous"),
+        Binding("ctrl+r", "pick", "Pick"),
         Binding("pageup", "page(-1)", "History", priority=True),
         Binding("pagedown", "page(1)", show=False, priority=True),
         Binding("ctrl+q", "quit", "Quit", priority=True),
@@ -59,12 +64,15 @@ class ChatScreen(Screen[None]):
     ) -> None:
         super().__init__()
         self.model = Model(client, self._note_change)
-        self._sender = Sender(self.model, self, ignore_unverified=ignore_unverified)
+        self._sender = Sender(self.model, self, self._note_change, ignore_unverified=ignore_unverified)
         self._trust = Trust(self.model, self)
-        self._commands = Commands(self.model, self, self._sender, self._trust, downloads)
+        self._messages = MessageCommands(self.model, self, self._sender)
+        self._commands = Commands(self.model, self, self._sender, self._messages, self._trust, downloads)
         self._on_fatal = on_fatal
         self._history = History()
         self._composer = Composer(highlight_cursor_line=False, placeholder="Type a message, or / for commands")
+        self._picker = picking.Picker(self.model, self, self._history, self._composer, self.action_command)
+        self._composer.intercept = self._intercept
         self._shown: Room | None = None
         self._awaited_room: str | None = None
         self._is_fetching = False
@@ -73,7 +81,7 @@ class ChatScreen(Screen[None]):
     @property
     def unsent(self) -> list[str]:
         drafts = (room.draft for room in self.model.rooms.values() if room is not self.model.current)
-        return list(filter(None, [*(text for _, text in self._sender.waiting), *drafts, self._composer.text]))
+        return list(filter(None, [*(item.typed for item in self._sender.waiting), *drafts, self._composer.text]))
 
     def compose(self) -> ComposeResult:
         with Horizontal():
@@ -133,13 +141,15 @@ class ChatScreen(Screen[None]):
     def action_page(self, direction: int) -> None:
         self._history.page(direction)
 
+    def action_pick(self) -> None:
+        self._intercept(events.Key("ctrl+r", None))
+
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if room := self.model.rooms.get(event.option.id or ""):
             self._open(room)
 
     def on_text_area_changed(self) -> None:
-        typed = self._composer.text
-        self._set_line("hint", self._commands.hint(typed) if _is_command(typed) else "")
+        self._show_hint()
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self._set_line("notice", "")
@@ -166,6 +176,12 @@ class ChatScreen(Screen[None]):
                 room.read_up_to = newest
                 self._start(self.model.send_receipt(room))
 
+    def _intercept(self, event: events.Key) -> bool:
+        was_picking, is_used = self._picker.cursor, self._picker.take(event)
+        if was_picking or is_used:
+            self._show_hint()
+        return is_used
+
     async def _submit(self, text: str, room: Room | None) -> None:
         try:
             with sorting_failures():
@@ -174,9 +190,9 @@ class ChatScreen(Screen[None]):
                         raise Failure(f"Not done, since another room has opened: {text}")
                     await self._commands.run(text)
                 else:
-                    self._sender.waiting.append((joined(room), text))
-                    self._note_change()
-                    await self._sender.flush()
+                    body = text.removeprefix("/") if text.startswith("//") else text
+                    post = formatted(body, lambda markdown: text_post(body, markdown=markdown))
+                    await self._sender.send(joined(room), text, post)
         except Failure:
             # A slow command that fails must not land in the middle of the next message.
             if not _is_command(text) or (room is self.model.current and not self._composer.text):
@@ -232,16 +248,34 @@ class ChatScreen(Screen[None]):
         self._set_line("alert", self._alert())
         is_plain = bool(room and room.status and room.status.protection is Protection.NONE)
         self._composer.set_class(is_plain, "plain")
-        self._composer.border_title = "NOT ENCRYPTED" if is_plain else None
+        title = " · ".join(filter(None, ("NOT ENCRYPTED" * is_plain, reports.addressee(room) if room else "")))
+        self._composer.border_title = Text(title) if title else None
         self._composer.border_subtitle = "Sending…" if self._sender.waiting else None
+        self._show_hint()
         self.on_history_moved()
+
+    def _show_hint(self) -> None:
+        """Also marks the message that is being picked, or that the command in the box would act on."""
+        typed, marked = self._composer.text, self._picker.cursor
+        if marked:
+            hint = picking.HINT
+        elif subject := self._messages.subject_of(typed):
+            marked = subject.event_id
+            entry = self._history.messages.get(marked or "")
+            hint = (
+                f"> {identifier(subject.sender)}: “{label(entry.body[:_EXCERPT_LENGTH] if entry else '')}” Esc cancels"
+            )
+        else:
+            hint = self._commands.hint(typed) if _is_command(typed) else ""
+        self._history.mark(marked)
+        self._set_line("hint", hint)
 
     def _drop_dismissed_rooms(self) -> None:
         """A room that still has unsent text stays, so that the text never ends up in another room's box."""
         for room in list(self.model.rooms.values()):
             if room.departure and room.is_dismissed:
                 draft = self._composer.text if room is self.model.current else room.draft
-                if draft or any(other is room for other, _ in self._sender.waiting):
+                if draft or any(item.room is room for item in self._sender.waiting):
                     room.is_dismissed = False
                 else:
                     del self.model.rooms[room.id]
@@ -272,7 +306,7 @@ class ChatScreen(Screen[None]):
             self._composer.put(room.draft)
         elif room and room.draft:
             self._composer.put("\n".join(filter(None, (room.draft, self._composer.text))))
-        self._composer.room = room
+        self._composer.room, self._picker.cursor = room, None
         try:
             self.model.open(room)
         except StoreError as error:
@@ -280,7 +314,7 @@ class ChatScreen(Screen[None]):
 
     def _sorted_rooms(self) -> list[Room]:
         rooms = self.model.rooms.values()
-        return sorted(rooms, key=lambda room: (not room.is_joined, label(room.state.display_name).casefold(), room.id))
+        return sorted(rooms, key=lambda room: (not room.is_joined, label(room.name).casefold(), room.id))
 
     def _set_line(self, name: str, text: str) -> Static:
         line = self.query_one(f"#{name}", Static)

@@ -3,17 +3,18 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from uuid import uuid4
 
-import nio
-
 from .. import Protection
+from .._session import limits
+from .._session.composing import Post
 from .._session.errors import Failure, UnverifiedDevice
 from .._session.labels import LABELS, rank
 from .._session.owed import name_readers, owed
-from .._session.posting import Sent
+from .._session.posting import Sent, foreseen, send_post
 from .._session.uploads import send_file
+from .badges import identifier
 from .failures import answer, sorting_failures
 from .model import Model, Room
 from .person import Person
@@ -22,37 +23,46 @@ from .reports import device_name
 T = TypeVar("T")
 
 
+class Outgoing(NamedTuple):
+    room: Room
+    # What goes back into the box if it is not sent.
+    typed: str
+    post: Post
+
+
+def formatted(text: str, compose: Callable[[bool], Post]) -> Post:
+    """`compose` is told whether to use Markdown. A text whose HTML would not fit beside it goes without."""
+    if len(text) <= limits.TEXT_BYTES and (post := compose(True)).size <= limits.TEXT_BYTES:
+        return post
+    return compose(False)
+
+
 class Sender:
-    def __init__(self, model: Model, person: Person, *, ignore_unverified: bool) -> None:
+    def __init__(self, model: Model, person: Person, on_queued: Callable[[], None], *, ignore_unverified: bool) -> None:
         self._model = model
         self._person = person
+        self._on_queued = on_queued
         self._ignore_unverified = ignore_unverified
         self._plain_is_allowed: set[str] = set()
+        self._plain_reactions_are_allowed: set[str] = set()
+        # For each direct chat, the other members in spite of whom the person has chosen to send.
+        self._accepted_exposures: dict[str, tuple[str, frozenset[str]]] = {}
         # If only the answer was lost, the same id keeps a second try from showing twice.
         self._transactions: dict[str, tuple[str, str]] = {}
         self._turn = asyncio.Lock()
-        self.waiting: list[tuple[Room, str]] = []
+        self.waiting: list[Outgoing] = []
 
-    async def flush(self) -> None:
+    async def send(self, room: Room, typed: str, post: Post) -> None:
+        """Queues the post. It reports a failure itself, and hands the text back."""
+        self.waiting.append(Outgoing(room, typed, post))
+        self._on_queued()
         async with self._turn:
             while self.waiting:
-                room, text = self.waiting[0]
-                try:
-                    expected = await self._ask_if_plain(room)
-                    protection = await self._send_text(room, text)
-                    del self.waiting[0]
-                except Failure as failure:
-                    # What was typed after it must not overtake it.
-                    unsent = [text for other, text in self.waiting if other is room]
-                    self.waiting = [item for item in self.waiting if item[0] is not room]
-                    self._person.hand_back(room, "\n".join(unsent))
-                    cause = room.departure.explanation if room.departure else failure
-                    self._person.tell(f"Not sent: {cause}", is_failure=True)
-                else:
-                    await self._report(room, "Sent", protection, expected, only_if_amiss=True)
+                await self._send_first()
 
     async def send_file(self, room: Room, path: Path) -> None:
         expected = await self._ask_if_plain(room)
+        await self._ask_if_exposed(room)
         client = self._model.client
         sent: Sent = await self.minding_trust(
             lambda ignore: answer(send_file(client, room.id, path, ignore_unverified=ignore))
@@ -84,17 +94,65 @@ class Sender:
         with sorting_failures():
             return await attempt(True)
 
-    async def _send_text(self, room: Room, text: str) -> Protection:
+    async def _send_first(self) -> None:
+        room, typed, post = self.waiting[0]
+        try:
+            expected = await self._ask_if_plain(room)
+            await self._ask_if_exposed(room)
+            if post.is_reaction or post.floor is not Protection.NONE:
+                expected = await self._check_edit_or_reaction(room, post)
+            protection = await self._send_post(room, typed, post)
+            del self.waiting[0]
+        except Failure as failure:
+            # What was typed after it must not overtake it.
+            unsent = [item.typed for item in self.waiting if item.room is room]
+            self.waiting = [item for item in self.waiting if item.room is not room]
+            self._person.hand_back(room, "\n".join(unsent))
+            cause = room.departure.explanation if room.departure else failure
+            self._person.tell(f"Not sent: {cause}", is_failure=True)
+        else:
+            what = "Reacted" if post.is_reaction else "Sent"
+            await self._report(room, what, protection, expected, only_if_amiss=not post.is_reaction)
+
+    async def _send_post(self, room: Room, typed: str, post: Post) -> Protection:
         client = self._model.client
-        content = {"msgtype": "m.text", "body": text.removeprefix("/") if text.startswith("//") else text}
-        last_text, transaction = self._transactions.get(room.id, ("", ""))
-        if text != last_text:
-            self._transactions[room.id] = _, transaction = text, str(uuid4())
-        response: nio.RoomSendResponse = await self.minding_trust(
-            lambda ignore: answer(client.room_send(room.id, "m.room.message", content, transaction, ignore))
+        last_typed, transaction = self._transactions.get(room.id, ("", ""))
+        if typed != last_typed:
+            self._transactions[room.id] = _, transaction = typed, str(uuid4())
+        sent: Sent = await self.minding_trust(
+            lambda ignore: answer(send_post(client, room.id, post, ignore_unverified=ignore, transaction=transaction))
         )
         del self._transactions[room.id]
-        return client.protection(response)
+        return sent.protection
+
+    async def _check_edit_or_reaction(self, room: Room, post: Post) -> Protection:
+        """Returns the protection that the person has been led to expect."""
+        status = await self._model.check(room)
+        protection = foreseen(post, status)
+        if protection is Protection.NONE and status.mode and room.id not in self._plain_reactions_are_allowed:
+            question = (
+                "Reactions are not encrypted in this room, so that other clients can count them. Its servers can "
+                "read this one.\n\nThe policies required and authenticated encrypt reactions."
+            )
+            if not await self._person.ask("Not encrypted", question, "React unencrypted"):
+                raise Failure("Reactions are not encrypted in this room")
+            self._plain_reactions_are_allowed.add(room.id)
+        return protection
+
+    async def _ask_if_exposed(self, room: Room) -> None:
+        """Asks again whenever a further member has come into a direct chat."""
+        direct = self._model.direct
+        if direct.partner(room.state) is None:
+            return
+        exposure = direct.exposure(room.state)
+        if exposure is None and room.state.encrypted:
+            exposure = await self.minding_trust(lambda ignore: direct.outsiders(room.state, ignore_unverified=ignore))
+        if exposure and self._accepted_exposures.get(room.id) != (now := (exposure, frozenset(room.state.users))):
+            partner = identifier(direct.partner(room.state) or "")
+            question = f"This was a direct chat with {partner}, but {identifier(exposure)}.\n\n/dm starts a new one."
+            if not await self._person.ask("Not private", question, "Send here anyway"):
+                raise Failure(f"This direct chat is not private: {exposure}")
+            self._accepted_exposures[room.id] = now
 
     async def _report(
         self, room: Room, what: str, protection: Protection, expected: Protection, *, only_if_amiss: bool = False

@@ -1,5 +1,6 @@
 """The room list and the box to type in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rich.text import Text
@@ -7,6 +8,7 @@ from textual import events
 from textual.message import Message
 from textual.widgets import OptionList, TextArea
 from textual.widgets.option_list import Option
+from textual.widgets.text_area import Selection
 
 from .._session import limits
 from .badges import label
@@ -31,7 +33,7 @@ def _row(room: Room, is_current: bool) -> Text:
         ">" if is_current else " ",
         mark_of(room),
         (f" +{unread} " if unread else " ", "bold"),
-        (label(room.state.display_name), "bold" if unread else ""),
+        (label(room.name), "bold" if unread else ""),
     )
 
 
@@ -49,8 +51,14 @@ class Composer(TextArea):
     # The room that the text in the box is for. Enter binds the two, since another room may be open a moment later.
     room: Room | None = None
 
+    # Is given each key first, and says whether it has used it.
+    intercept: Callable[[events.Key], bool] | None = None
+
     def on_key(self, event: events.Key) -> None:
         # Not bindings, which would overtake the letters that were typed just before.
+        if self.intercept and self.intercept(event):
+            event.prevent_default().stop()
+            return
         if event.key == "enter":
             if self.text.strip():
                 self.post_message(self.Submitted(self.text, self.room))
@@ -67,7 +75,15 @@ class Composer(TextArea):
         if len(event.text.encode(errors="replace")) > limits.TYPED_BYTES:
             event.prevent_default().stop()
             self.post_message(self.Overfilled())
+        elif self.intercept:
+            # A paste is typing too.
+            self.intercept(events.Key("paste", None))
 
     def put(self, text: str) -> None:
         self.text = text
         self.move_cursor(self.document.end)
+
+    def select_last(self, characters: int) -> None:
+        """Selects the end of the last line, so that typing replaces it."""
+        row, column = self.document.end
+        self.selection = Selection((row, column - characters), (row, column))
