@@ -115,6 +115,7 @@ async def test_a_missing_identity_is_a_change_and_a_failed_query_is_none(world):
     alice, bob = await world.people("alice", "bob")
     room = await world.room(alice, bob)
     await bob.cross_sign()
+    await alice.say(room, "Bob's device is now ignored")
     await compare(alice, bob)
     await alice.say(room, "ignoring must not outlive the verification")
     kept = alice.device_of(bob)

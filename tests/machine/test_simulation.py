@@ -22,7 +22,8 @@ EFFECTS = [
     "restored stores", "listed forgers", "unlisted forgers", "forged messages", "relabelled keys", "false claims",
     "replayed events", "old keys served", "cached syncs", "gaps", "restarts without a token", "filters looked up",
     "the machine's own syncs", "crossed after a split", "wrong clocks at first start", "messages that a thief reads",
-    "jobs that outlive their action", "waits that ran out",
+    "jobs that outlive their action", "waits that ran out", "reads verified by a signature", "reads of shared history",
+    "replaced identities", "changed identities", "accepted changes", "forged signatures",
     *(f"syncs with {name}" for name in FILTERS),
 ]  # fmt: skip
 
@@ -55,8 +56,10 @@ def test_every_promise_holds():
         (knock_outs.trust_every_sync, oracle.ONLY_MEMBERS, 3),
         (knock_outs.believe_the_first_key, oracle.TRUE_LABEL, 0),
         (knock_outs.judge_rekeys_by_date, oracle.THIEF, 1),
+        (knock_outs.keep_shared_sessions, oracle.ONLY_MEMBERS, 0),
+        (knock_outs.trust_ed25519_everywhere, oracle.VERIFIED, 0),
     ],
-    ids=["syncs", "labels", "rekeys"],
+    ids=["syncs", "labels", "rekeys", "history", "identities"],
 )
 def test_it_fails_without_a_defence(monkeypatch, knock_out, check, first_life):
     knock_out(monkeypatch)

@@ -56,6 +56,9 @@ class Record:
     modes: Counter = field(default_factory=Counter)
     # The room and epoch of each rekey that it has heard of.
     rekeys: set = field(default_factory=set)
+    # The first master key that it saw pinned for each user, and the devices whose revocation it has been shown.
+    pins: dict = field(default_factory=dict)
+    revoked: set = field(default_factory=set)
 
 
 class Application(Actor):
@@ -69,6 +72,9 @@ class Application(Actor):
         # The server's position when this process last synced, and when it last did so with nothing hidden or old.
         self.synced_at, self.fully_synced_at = None, 0
         self.compared = {self.address}  # the devices whose fingerprints its user has compared
+        # The master keys that its user has verified or accepted here, and whether it was given the recovery key.
+        self.verified, self.accepted, self.holds_own_keys = set(), set(), False
+        self.trust = self.parts.context.settings.trust
         self.skews = {skew}
         self.scheduler = dice and Scheduler(dice, self.totals, self.exchange, lambda: self.after_pause())
         self.after_pause = lambda: None

@@ -28,7 +28,7 @@ class Hostile:
         self._oracle.invented.add(address := (user_id, f"FAKE{len(self._oracle.invented)}"))
         return address
 
-    def _forger(self, user_id):
+    def forger(self, user_id):
         if user_id not in self._forgers:
             address, is_listed = self._new_address(user_id), self._dice.random() < 0.5
             if not is_listed:
@@ -43,9 +43,9 @@ class Hostile:
         self._oracle.classical.add(address)
         self._life.classical.append(ClassicalActor(self._network.home(address[0]), *address))
 
-    def forge_message(self):
-        """A made-up device speaks in a user's name. It may be read, but never as verified."""
-        forger = self._forger(self._life.anyone().user_id)
+    def forge_message(self, forger=None):
+        """A made-up device speaks in a user's name. It may be read, but as verified only if it was really signed."""
+        forger = forger or self.forger(self._life.anyone().user_id)
         forger.sync()
         if rooms := self._life.rooms_of(forger):
             with suppress(RequestFailed):
@@ -66,13 +66,13 @@ class Hostile:
         if message := self._recent(m for m in self._oracle.messages.values() if m.session_id in known):
             self._oracle.leaks[message.session_id] |= message.members
             key = _EXPORT_VERSION + decode_base64(known[message.session_id])[1:_EXPORT_LENGTH]
-            self._totals["relabelled keys"] += self._send_key(self._forger(message.sender.user_id), message, key)
+            self._totals["relabelled keys"] += self._send_key(self.forger(message.sender.user_id), message, key)
 
     def claim_session(self):
         """Send a random ratchet under a real session's id."""
         if message := self._recent(self._oracle.messages.values()):
             key = _EXPORT_VERSION + bytes(4) + self._dice.randbytes(128) + decode_base64(message.session_id)
-            forger = self._forger(self._dice.choice([message.sender, self._life.anyone()]).user_id)
+            forger = self.forger(self._dice.choice([message.sender, self._life.anyone()]).user_id)
             self._totals["false claims"] += self._send_key(forger, message, key, by_olm=self._dice.random() < 0.3)
 
     def _send_key(self, forger, message, exported, *, by_olm=False):
@@ -129,8 +129,10 @@ class Hostile:
         """Go on serving a device's present rotating key and attestation, or stop doing so."""
         actor = actor or self._life.anyone()
         server = actor.server
+        self._oracle.with_old_keys.add(actor.address)
         if server.old_keys.pop(actor.address, None) is None:
-            server.old_keys[actor.address] = dict(server.devices[actor.address].fallback)
+            fallback = server.devices[actor.address].fallback
+            server.old_keys[actor.address] = {k: v for k, v in fallback.items() if k != wire.CERTIFICATE_ALGORITHM}
 
     def drop_membership(self):
         """One device never gets to see that somebody came or went."""

@@ -8,6 +8,8 @@ from pqmatrix._machine.prekeys.theirs import PeerKeys
 from pqmatrix._machine.receiving.decryption import Decryption
 from pqmatrix._machine.rooms.tracker import RoomTracker
 from pqmatrix._machine.store.epochs import EpochRows
+from pqmatrix._machine.store.outbound import OutboundRows
+from pqmatrix._machine.store.trust import Level
 
 
 def trust_every_sync(monkeypatch):
@@ -43,3 +45,13 @@ def judge_rekeys_by_date(monkeypatch):
     monkeypatch.setattr(epochs, "_has_on_roster", lambda epoch, digests: True)
     monkeypatch.setattr(EpochRows, "retire", lambda self, epoch_id: None)
     monkeypatch.setattr(PeerKeys, "withdraw", lambda self, device, date, key_ids: withdraw(self, device, date, []))
+
+
+def keep_shared_sessions(monkeypatch):
+    """A session ends only when a reader whom its sender knew of has left."""
+    monkeypatch.setattr(OutboundRows, "end_if_shareable", lambda self, room_id: None)
+
+
+def trust_ed25519_everywhere(monkeypatch):
+    """A cross-signature counts in authenticated rooms too."""
+    monkeypatch.setattr(Level, "holds", lambda self, authenticated: self > Level.NONE)

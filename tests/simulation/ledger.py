@@ -18,6 +18,7 @@ class Copy(NamedTuple):
     index: int
     # The PSK that seals it, or None if it went by classical Olm.
     epoch_id: bytes | None
+    in_bundle: bool = False
 
 
 class Ledger:
@@ -25,7 +26,7 @@ class Ledger:
         self.copies = defaultdict(list)  # by session id
         self.wraps = defaultdict(set)  # the prekeys that each PSK was wrapped to, by their ids
         self.olm_mail = set()  # (sender, recipient)
-        # The key inside each pairwise ciphertext: its session id, index and epoch id.
+        # The keys that each pairwise ciphertext gives: a session id, and the rest of a `Copy`.
         self.contents = {}
 
     def note_mail(self, sender, holder, kind, content):
@@ -33,8 +34,7 @@ class Ledger:
         if kind == "m.room.encrypted":
             self.olm_mail.add((sender, holder))
             [ciphertext] = (message["body"] for message in content["ciphertext"].values())
-        if ciphertext in self.contents:
-            session_id, *rest = self.contents[ciphertext]
+        for session_id, *rest in self.contents.get(ciphertext, ()):
             self.copies[session_id].append(Copy(sender, holder, *rest))
 
 
@@ -45,7 +45,7 @@ class Tap:
         self._keyring, self._ledger = keyring, ledger
         # What the keyring's opaque blobs hold: an epoch id, or a Megolm index.
         self._epoch_ids, self._indices = {}, {}
-        self._sealed = {}
+        self._sealed, self._bundles = {}, {}
         self.drawn = []  # the epochs that the device made
         self.announced = []  # the room and epoch of each rekey whose announcement it decrypted
         self.before_encrypting = lambda: None
@@ -74,11 +74,22 @@ class Tap:
         self._sealed[sealed] = (sealed_session_id(sealed), index, self._epoch_ids[epoch])
         return sealed
 
+    def pack_bundle(self, epoch, room_id, entries):
+        keys, epoch_id = (
+            (self._keyring.import_key(self._keyring.export_key(key)) for _, key in entries),
+            self._epoch_ids[epoch],
+        )
+        self._bundles[epoch_id] = [(key.session_id, key.index, epoch_id, True) for key in keys]
+        return self._keyring.pack_bundle(epoch, room_id, entries)
+
     def encrypt(self, messages, *rest):
         results = self._keyring.encrypt(messages, *rest)
         for (_, plaintext), result in zip(messages, results, strict=True):
-            if result and (sealed := getattr(wire.decode_payload(plaintext), "sealed", None)):
-                self._ledger.contents[encode_base64(result[1])] = self._sealed[sealed]
+            payload = wire.decode_payload(plaintext)
+            if result and (sealed := getattr(payload, "sealed", None)):
+                self._ledger.contents[encode_base64(result[1])] = [self._sealed[sealed]]
+            elif result and isinstance(payload, wire.Bundle):
+                self._ledger.contents[encode_base64(result[1])] = self._bundles[payload.epoch_id]
         return results
 
     def accept(self, *arguments):
@@ -118,5 +129,5 @@ class Tap:
         result = self._keyring.olm_encrypt(session, payload, room_key)
         if result and room_key:
             session_id = json.loads(payload)["content"]["session_id"]
-            self._ledger.contents[result[2]] = (session_id, self._indices[room_key], None)
+            self._ledger.contents[result[2]] = [(session_id, self._indices[room_key], None)]
         return result

@@ -9,6 +9,7 @@ from simulation.hostile import Hostile
 from simulation.ledger import Ledger
 from simulation.mishaps import Mishap
 from simulation.oracle import ALL_READ, ONLY_MEMBERS, Oracle
+from simulation.people import People
 from simulation.post import Post
 from simulation.servers import Network
 from simulation.thief import Theft
@@ -38,6 +39,15 @@ THEMES = [
     {"hostile.relabel_key": 1, "hostile.claim_session": 1, "hostile.forge_message": 0.5},
     {"hostile.invent_classical_device": 0.3, "hostile.replay_event": 1.5, "hostile.keep_old_keys": 0.7},
     {"hostile.drop_membership": 0.7, "hostile.drop_policy": 0.5},
+    {
+        "people.sign_device": 2,
+        "people.verify": 3,
+        "people.look_up": 1,
+        "people.revoke": 0.3,
+        "people.forge_signature": 0.6,
+    },
+    {"people.replace_identity": 0.3, "people.swap_identity": 0.5, "people.accept_change": 2},
+    {"people.invite_with_history": 2},
 ]
 ACTS = [act for weights in (EVERYDAY, *THEMES) for act in weights]
 
@@ -54,6 +64,7 @@ class Life:
         self.network = Network(Ledger(), totals)
         self.oracle, self.start = Oracle(self.network), self.network.now
         self.post, self.vaults, self.hostile = Post(self), Vaults(self), Hostile(self)
+        self.people = People(self)
         self.actors, self.gone, self.thefts, self.backups = [], [], [], {}
         # The hostile server runs all of these.
         self.classical = [ClassicalActor(self.network.home(CLASSICAL_USER), CLASSICAL_USER, "OLD")]
@@ -66,6 +77,8 @@ class Life:
                 self.join_or_leave(room_id, user)
         for user in [*USERS, USERS[0]]:
             self.add_device(user)
+        for actor in self.dice.sample(self.actors, 3 * bool(self.weights["people.sign_device"])):
+            self.people.sign_device(actor)
 
     def live(self):
         for _ in range(STEPS_PER_LIFE):
@@ -106,7 +119,7 @@ class Life:
     def send(self, actor, room_id, readers):
         body, synced_at = str(len(self.oracle.messages)), actor.synced_at
         thefts = [theft for theft in self.thefts if theft.is_known_to(actor, room_id)]
-        known = []
+        known, decisions = [], (dict(actor.record.pins), set(actor.record.revoked))
 
         def note_what_it_knows():
             """A sync that overtakes the send binds it until it encrypts, unless that sync hid something or was old."""
@@ -120,6 +133,7 @@ class Life:
         if kind == "m.room.encrypted":
             event = actor.server.add_event(room_id, actor.user_id, kind, content)
             message = self.oracle.note_message(actor, room_id, event, body, *known, readers, thefts)
+            message.pins, message.revoked = decisions
             self.oracle.check_reasons(message, self.actors)
         else:
             self.oracle.note_plaintext(actor, room_id, max(synced_at, actor.fully_synced_at))
@@ -159,7 +173,8 @@ class Life:
             self.authenticated.add(room_id)
 
     def add_device(self, user=None):
-        settings = Settings(ratchet_messages=self.dice.choice([1, 3, 50]))
+        trust = self.dice.choice(["devices"] * 4 + ["cross-signed", "verified"] * bool(self.weights["people.verify"]))
+        settings = Settings(ratchet_messages=self.dice.choice([1, 3, 50]), trust=trust)
         address = (user or self.dice.choice(USERS), f"D{len(self.actors + self.gone)}")
         skew = self.dice.choice(SKEWS) if self.weights["set_clock"] and self.dice.random() < 0.3 else 0
         self.actors.append(actor := Application(self.network, self.oracle, *address, settings, skew, self._order))
@@ -171,10 +186,13 @@ class Life:
 
     def log_out(self):
         if len(self.actors) > 3:
-            self.actors.remove(actor := self.anyone())
-            self.gone.append(actor)
+            self.lose(actor := self.anyone())
             actor.server.log_out(actor.address)
-            self.excuse(actor, 0)
+
+    def lose(self, actor):
+        self.actors.remove(actor)
+        self.gone.append(actor)
+        self.excuse(actor, 0)
 
     def excuse(self, sender, first_message):
         """A key that was lost on its way cannot be had again from a sender who no longer has it."""
@@ -206,6 +224,7 @@ class Life:
         if candidates := [actor for actor in self.actors if actor in self.backups]:
             backup, messages = self.backups[actor := self.dice.choice(candidates)]
             actor.restore(backup)
+            self.people.forget(actor)
             self.excuse(actor, messages)
             # An old copy of the victim's store does not know which keys were stolen, or withdrawn.
             self.thefts = [theft for theft in self.thefts if theft.victim is not actor]

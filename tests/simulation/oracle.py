@@ -16,7 +16,7 @@ from simulation.application import (
     authentications,
     mode_of,
 )
-from simulation.syncs import is_joined, state_of
+from simulation.syncs import is_joined, is_present, state_of
 from support.world import DAY
 
 # A device drops unfinished business after 30 days by its own clock.
@@ -33,7 +33,13 @@ ALL_READ = "every reader gets the message"
 ONCE = "no message comes twice"
 NO_REPLAY = "no replay is read as new"
 UNCHANGED = "a message is read as it was sent"
-VERIFIED = "only a compared device is verified"
+VERIFIED = "a device is verified only by a comparison, or by a verified owner's signature"
+OWN_IDENTITY = "our own identity is verified only if it is ours"
+REACH = "a verified person's certified device is verified"
+TRUST = "a send keeps the trust setting"
+REVOKED = "a revoked device gets no key"
+OWN_KEYS = "a made-up device gets no post-quantum key from its user's other devices"
+BUNDLE = "a bundle goes only to signed devices"
 UNSIGNED = "no unsigned event is newly verified"
 VAULT = "the vault restores what was read"
 NO_OLM = "Olm goes only to classical devices"
@@ -41,6 +47,7 @@ REASON = "a device without the key has a reason"
 CHECKS = (
     *(ONLY_MEMBERS, ONLY_LISTED, POLICY, TRUE_LABEL, LOW_LABEL, TRUE_REPORT, THIEF, ALL_READ),
     *(ONCE, NO_REPLAY, UNCHANGED, VERIFIED, UNSIGNED, VAULT, NO_OLM, REASON),
+    *(OWN_IDENTITY, REACH, TRUST, REVOKED, OWN_KEYS, BUNDLE),
 )
 
 
@@ -65,6 +72,10 @@ class Message:
     locked_out: list
     # The server's copies of the event under other ids or dates.
     replays: list = field(default_factory=list, repr=False)
+    # The users who were later invited with history, and the pins and revocations that the sender had been shown.
+    invited: set = field(default_factory=set)
+    pins: dict = field(default_factory=dict, repr=False)
+    revoked: set = field(default_factory=set, repr=False)
 
     def __post_init__(self):
         content = self.event["content"]
@@ -81,7 +92,9 @@ class Oracle:
         self.classical, self.invented = set(), set()  # addresses
         self.leaks = defaultdict(set)  # the users to whom a server has sent each session's real key
         self.tampered_rooms = set()  # whose policy a server has hidden or loosened
-        self._labelled_post_quantum = set()
+        self.with_old_keys = set()  # the devices for which a server has ever served an old rotating key
+        self.verified_by_user = defaultdict(set)  # the master keys that each user has verified on any device
+        self._accounts, self._labelled_post_quantum = network.accounts, set()
 
     def require(self, holds, check, *details):
         self._totals[check] += 1
@@ -103,10 +116,13 @@ class Oracle:
         self.require(mode == UNENCRYPTED, POLICY, sender, room_id)
 
     def note_message(self, sender, room_id, event, body, since, seen_mode, readers, thefts):
-        views = [{key[1] for key, e in view.items() if is_joined(e)} for view in self.views(sender, room_id, since)]
-        always, ever = set.intersection(*views), set.union(*views)
+        views = self.views(sender, room_id, since)
+        always = set.intersection(*({key[1] for key, e in view.items() if is_joined(e)} for view in views))
+        ever = {key[1] for view in views for key, event in view.items() if is_present(event)}
         listed = sender.server.listed_since
         must_read = {r for r in readers if r.user_id in always and listed.get(r.address, since + 1) <= since}
+        # Under the stricter settings an identity can change before a lost key is asked for again.
+        must_read = must_read if sender.trust == "devices" else set()
         locked_out = [t for t in thefts if t.victim.user_id in always and t.is_known_to(sender, room_id)]
         message = Message(room_id, event, body, sender, ever, must_read, set(listed), locked_out)
         self.messages[message.ciphertext] = message
@@ -117,6 +133,33 @@ class Oracle:
             self.require(mode <= PREFERRED and any(user in ever for user, _ in self.classical), LOW_LABEL, message)
         self._check_holders(message)
         return message
+
+    def note_shared(self, room_id, user_id):
+        for message in self.messages.values():
+            if message.room_id == room_id and message.sender.trust != "verified":
+                message.invited.add(user_id)
+
+    def _is_verified(self, viewer, address, *, authenticated):
+        """Nobody but its owner can certify a device, and only a fingerprint or the recovery key proves that key."""
+        masters = viewer.verified | (self._accounts.honest_masters[viewer.user_id] if viewer.holds_own_keys else set())
+        if viewer.trust != "devices" and not authenticated:
+            masters |= self.verified_by_user[viewer.user_id]
+        is_signed = bool(masters & self._accounts.signed[address]) and not (authenticated and address in self.invented)
+        return address in viewer.compared or is_signed
+
+    def _check_trust(self, message, copy):
+        sender, holder, signed = message.sender, copy.holder, self._accounts.signed[copy.holder]
+        if copy.in_bundle:
+            self.require(signed and not (message.is_signed and holder in self.invented), BUNDLE, copy, message)
+        elif copy.sender != sender.address:
+            self.require(not (message.is_post_quantum and holder in self.invented), OWN_KEYS, copy, message)
+        elif holder[0] != sender.user_id or holder in message.revoked:
+            self.require(holder not in message.revoked, REVOKED, copy, message)
+            if sender.trust != "devices" and not self._is_verified(sender, holder, authenticated=message.is_signed):
+                pinned = {message.pins.get(holder[0]), *sender.accepted, *self.verified_by_user[sender.user_id]}
+                is_signed = signed & pinned if holder[0] in message.pins else signed
+                is_forged = message.is_signed and holder in self.invented
+                self.require(sender.trust == "cross-signed" and is_signed and not is_forged, TRUST, copy, message)
 
     def check_reasons(self, message, devices):
         """Right after a send, the sender can say why for each device that the wire shows to lack the key."""
@@ -134,7 +177,10 @@ class Oracle:
         self.require(record.carriers.setdefault(message.ciphertext, carrier) == carrier, NO_REPLAY, reader, message)
         self.require(record.reads[message.name] <= record.shown[message.name], ONCE, reader, message)
         if result.verified:
-            self.require(message.sender.address in reader.compared, VERIFIED, reader, message)
+            is_verified = self._is_verified(reader, message.sender.address, authenticated=message.is_signed)
+            self.require(is_verified and not result.shared_by, VERIFIED, reader, message)
+            self._totals["reads verified by a signature"] += message.sender.address not in reader.compared
+        self._totals["reads of shared history"] += bool(result.shared_by)
         if is_new and not message.is_signed and record.modes[room_id] == AUTHENTICATED:
             self.require(not result.verified, UNSIGNED, reader, message)
         if result.protection is Protection.POST_QUANTUM:
@@ -157,7 +203,7 @@ class Oracle:
 
     def may_hold(self, user_id, message):
         """A server can give a key that it holds to anyone."""
-        return user_id in message.members or user_id in self.leaks[message.session_id]
+        return user_id in message.members | message.invited or user_id in self.leaks[message.session_id]
 
     def _honest_copies(self, message):
         return [copy for copy in self._ledger.copies[message.session_id] if copy.sender not in self.invented]
@@ -169,7 +215,9 @@ class Oracle:
         for copy in self._honest_copies(message):
             is_allowed = copy.index > message.index or self.may_hold(copy.holder[0], message)
             self.require(is_allowed, ONLY_MEMBERS, copy, message)
-            if copy.holder in self.invented and copy.index <= message.index:
+            if copy.index <= message.index and message.sender.address not in self.invented:
+                self._check_trust(message, copy)
+            if copy.holder in self.invented and copy.index <= message.index and not copy.in_bundle:
                 self.require(self._was_listed(copy.holder, message), ONLY_LISTED, copy, message)
         if message.is_post_quantum:
             self.require(not self._went_by_olm(message), TRUE_REPORT, message)
@@ -182,7 +230,9 @@ class Oracle:
         return address in (server.listed_since if address[0] in server.unanswered else message.listed)
 
     def _is_stolen(self, message, theft):
-        return theft.can_read(message.session_id, message.index, self._honest_copies(message))
+        """An inviter who never heard of the rekey cannot tell that a server gives it the stolen rotating key."""
+        copies = [c for c in self._honest_copies(message) if not (c.in_bundle and c.holder in self.with_old_keys)]
+        return theft.can_read(message.session_id, message.index, copies)
 
     def read_history(self, reader, message):
         """A device that met a replay first knows the message by that event."""

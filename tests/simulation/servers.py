@@ -10,6 +10,7 @@ from unpaddedbase64 import decode_base64
 
 from pqmatrix._machine.base.flows import Response
 from pqmatrix._machine.base.wire import MODULE_PREFIX, ROTATING_ALGORITHM, server_of
+from simulation.accounts import Accounts
 from simulation.syncs import room_news, state_of, until_leave
 from support.fake_server import FakeServer
 
@@ -25,6 +26,7 @@ class Network:
         # Whether a server answers for the other's devices from its own copy while they are split.
         self.keeps_device_lists = True
         self._backlog = []
+        self.accounts = Accounts(self)
         self.servers = [Homeserver(name, self) for name in ("module.test", "stock.test")]
 
     def home(self, user_id):
@@ -54,7 +56,7 @@ class Homeserver(FakeServer):
         self.filters = []
         self.was_cached = False  # of the last sync
         self._cache = {}
-        self._remote_devices = {}
+        self._remote_devices, self._identities = {}, {}
         # The position from which this server has listed each device, its own or the other's.
         self.listed_since = {}
         self.unanswered = set()  # the users whose devices it has ever failed to list
@@ -76,7 +78,10 @@ class Homeserver(FakeServer):
 
     def add_event(self, room_id, sender, kind, content, state_key=None):
         self.now += 0.01
+        previous = self.state(room_id).get((kind, state_key))
         event = super().add_event(room_id, sender, kind, content, state_key)
+        if previous:
+            event["unsigned"]["prev_sender"] = previous["sender"]
         event["event_id"] = next(self.network.event_ids)
         self.network.federate(lambda: self.other.append(room_id, event), is_state=state_key is not None)
         return event
@@ -105,14 +110,15 @@ class Homeserver(FakeServer):
         return json.loads(sync_filter) if sync_filter.startswith("{") else self.filters[int(sync_filter)]
 
     def _answer_sync(self, address, since, wanted):
-        device, rooms = self.devices[address], {"join": {}, "leave": {}}
+        device, rooms = self.devices[address], {"join": {}, "leave": {}, "invite": {}}
         self.position += bool(device.queue)
         unacknowledged = [item for item in device.shown if item[0] > (since or 0)]
         device.shown, device.queue = unacknowledged + [(self.position, event) for event in device.queue], []
         for room_id in self.rooms:
             if news := room_news(room_id, self.log_for(address, room_id), address[0], since, wanted):
                 section, entry = news
-                entry["timeline"]["events"] = list(map(self._with_age, entry["timeline"]["events"]))
+                if section != "invite":
+                    entry["timeline"]["events"] = list(map(self._with_age, entry["timeline"]["events"]))
                 rooms[section][room_id] = entry
         return {
             "next_batch": str(self.position),
@@ -130,6 +136,8 @@ class Homeserver(FakeServer):
     def handle(self, address, request):
         if request.path == f"{MODULE_PREFIX}keys/rotating" and self.old_keys:
             return self._with_old_keys(request, super().handle(address, request))
+        if response := self.network.accounts.handle(address, request):
+            return response
         url = urlsplit(request.path)
         match [unquote(part) for part in url.path.split("/")[4:]]:
             case ["sync"]:
@@ -161,7 +169,7 @@ class Homeserver(FakeServer):
 
     def listing(self, user_id):
         return {
-            address[1]: device.keys
+            address[1]: self.network.accounts.device_keys(address, device.keys)
             for address, device in self.devices.items()
             if address[0] == user_id and device.keys and address not in self.unlisted
         }
@@ -176,7 +184,11 @@ class Homeserver(FakeServer):
                 self.unanswered.add(user_id)
             else:
                 keys[user_id] = self._remote_devices.get(user_id, {})
-        return {"device_keys": keys, "failures": failures}
+        answer = {"device_keys": keys, "failures": failures}
+        for user_id in keys:
+            for usage, content in self._identities.get(user_id, {}).items():
+                answer.setdefault(f"{usage}_keys", {})[user_id] = content
+        return answer
 
     def claim(self, address, body):
         keys = {}
@@ -216,6 +228,6 @@ class Homeserver(FakeServer):
 
     def _note_listing(self, user_id, listing):
         super()._device_changed(user_id)
-        self._remote_devices[user_id] = listing
+        self._remote_devices[user_id], self._identities[user_id] = listing, self.network.accounts.identity(user_id)
         for device_id in listing:
             self.listed_since.setdefault((user_id, device_id), self.position)

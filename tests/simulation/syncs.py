@@ -12,6 +12,10 @@ def is_joined(event):
     return event["content"].get("membership") == "join"
 
 
+def is_present(event):
+    return event["content"].get("membership") in ("join", "invite")
+
+
 def until_leave(log, user_id):
     """The part of a room's log of (position, event) that the user may see."""
     own = [(position, event) for position, event in log if event.get("state_key") == user_id]
@@ -28,6 +32,8 @@ def room_news(room_id, log, user_id, since, wanted):
     log = until_leave(log, user_id)
     new = [event for position, event in log if position > (since or 0)]
     own = [event for event in new if event.get("state_key") == user_id]
+    if own and own[-1]["content"]["membership"] == "invite":
+        return "invite", {"invite_state": {"events": own[-1:]}}
     has_left = bool(own) and not is_joined(own[-1])
     if not new or (has_left and since is None):
         return None

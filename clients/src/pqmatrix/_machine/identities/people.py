@@ -60,7 +60,7 @@ class People(Part):
         if person.published_master == person.master:
             person = _with_ml_dsa_keys(person, keys)
             self.revoke(user_id, [key for announcement in announced for key in reversed(announcement.revoked)])
-        self._note_devices(user_id, published)
+        self._note_devices(person, published)
         if person != before:
             self._store.people.save(person)
         if person.has_changed and (before is None or _shown(before) != _shown(person)):
@@ -129,13 +129,17 @@ class People(Part):
             person, self.own
         )
 
-    def _note_devices(self, user_id: str, published: Published) -> None:
-        for device in self._store.devices.listed([user_id]):
+    def _note_devices(self, person: Person, published: Published) -> None:
+        is_compared = person.proof == Proof.COMPARED and not person.has_changed
+        for device in self._store.devices.listed([person.user_id]):
             signed_by = published.self_signing if device.identity in published.signed_devices else ""
             announcement = published.announcements.get(device.identity)
             announced = announcement.ml_dsa if announcement else b""
             if (signed_by, announced) != (device.signed_by, device.announced):
                 self._store.devices.set_signatures(device.id, signed_by, announced)
+            # Verifying takes the place of ignoring, as for one device. Or ignoring would outlive the verification.
+            if is_compared and signed_by and device.trust == trust.Trust.IGNORED:
+                self._store.devices.set_trust([device], trust.Trust.UNSET)
 
     def _announced(self, user_id: str) -> set[bytes]:
         return {device.announced for device in self._store.devices.listed([user_id])} - {b""}

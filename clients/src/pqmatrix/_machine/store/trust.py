@@ -111,5 +111,5 @@ def standing_of(device: Facts, owner: Person | None, own: Person | None, setting
 
     warning = SenderTrust.IDENTITY_CHANGED if has_changed or device.trust == Trust.CHANGED else None
     warning = SenderTrust.BLOCKED if is_blocked else warning
-    needs_decision = setting == "devices" and device.trust in (Trust.UNSET, Trust.VERIFIED)
+    needs_decision = setting == "devices" and (device.trust in (Trust.UNSET, Trust.VERIFIED) or bool(inherited))
     return Standing(signed, direct, verified, admitted, obstacle, needs_decision, bool(device.is_revoked), warning)
