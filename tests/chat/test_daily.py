@@ -1,8 +1,9 @@
-"""Picking messages to answer, edit, react to and delete; direct chats; members."""
+"""Picking messages to answer, edit, react to and delete; direct chats; members and their identities."""
 
 import nio
 
 from chat.seat import chatting
+from support.people import PASSWORD, register
 from support.world import encryption, ok
 
 
@@ -99,3 +100,35 @@ async def test_a_direct_chat_from_both_sides_and_with_a_third_member(world):
         await seat.photograph("direct")
         assert len(ok(await alice.list_direct_rooms()).rooms[bob.user_id]) == 2
     assert len(world.proxy.seen("/send/")) == 1
+
+
+async def test_shared_history_and_a_changed_identity_are_marked(world):
+    alice, carol = await world.people("alice", "carol")
+    bob, impostor = map(world.open, await register(world, 2))
+    await world.sync(bob, impostor)
+    await alice.cross_sign()
+    await bob.cross_sign()
+    room = ok(await bob.room_create(initial_state=[encryption("required")])).room_id
+    await bob.catch_up()
+    await bob.say(room, "before")
+    ok(await bob.room_invite(room, alice.user_id, share_history=True))
+    async with chatting(await world.restart(alice)) as seat:
+        await seat.enter("/accept")
+        await seat.see(f"! shared by {bob.user_id}.*\n.*│ before")
+        await seat.enter(f"/invite {carol.user_id} history")
+        await seat.choose("Invite and share")
+        await seat.see("got no history")
+
+        original = await bob.say(room, "pay 10")
+        await seat.see("pay 10")
+        await impostor.catch_up()
+        await impostor.cross_sign(replace=True, password=PASSWORD)
+        await seat.see(f"IDENTITY CHANGED .F2.: {bob.user_id}(?s:.*)! The identity of")
+        # The edit must not hide its warning behind the original's badge.
+        new, relation = {"msgtype": "m.text", "body": "pay 99"}, {"rel_type": "m.replace", "event_id": original}
+        edit = new | {"m.new_content": new, "m.relates_to": relation}
+        ok(await impostor.room_send(room, "m.room.message", edit, ignore_unverified_devices=True))
+        await seat.see("! the sender's identity has changed.*\n.*edit, not applied")
+        await seat.photograph("identity")
+        await seat.pilot.press("f2")
+        await seat.see("Warning(?s:.*)/trust")

@@ -33,6 +33,7 @@ def test_as_people_save_it(home, text):
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         (b"min_mode = required", "line 1"),
         (b'min_mode = "strict"', "preferred, required"),
+        (b'trust = "everyone"', "devices, cross-signed"),
         (b'minmode = "required"', "not a setting"),
         (b'[pqmatrix]\nmin_mode = "required"', "no sections"),
         (b'kem = "ML-KEM-768"\nKEM = "ML-KEM-1024"', "twice"),

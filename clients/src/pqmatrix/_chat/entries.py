@@ -27,6 +27,8 @@ class Message:
     # Our own words about it.
     remark: str = ""
     links: tuple[Link, ...] = ()
+    # Why it may not be from its sender.
+    caveat: str = ""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ def _entry(
         conversation.text_of(message),
         remark,
         tuple(conversation.links(message)),
+        message.caveat,
     )
 
 

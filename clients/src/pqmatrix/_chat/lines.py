@@ -9,6 +9,7 @@ from .badges import badge, identifier, label, message_badge
 from .entries import Entry, Message, Note
 
 _MUTED = "#9aa4b2"
+_WARNING = "#f2cc60"
 
 
 def lines(entry: Entry, console: Console, width: int) -> list[Text]:
@@ -37,6 +38,8 @@ def lines(entry: Entry, console: Console, width: int) -> list[Text]:
             and result[0].cell_len + name.cell_len <= width
         ):
             result[0] += name
+    if entry.caveat:
+        result += behind(" ! ", Text(identifier(entry.caveat), _WARNING))
     for link in entry.links:
         result += behind(" ┌ ", Text(_describe(link), _MUTED), then=" ┆ ")
     if entry.body:

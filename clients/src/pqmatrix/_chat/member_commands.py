@@ -4,8 +4,10 @@ from functools import partial
 from typing import cast, get_args
 
 from .._session.direct import is_unknown
+from .._session.errors import Failure
+from .._session.invitations import invite_with_history
 from .._session.members import DONE, Sanction, list_members, sanction
-from .._types import Mode
+from .._types import IdentityState, Mode
 from . import reports
 from .badges import identifier
 from .command import USER, Command
@@ -25,7 +27,12 @@ class MemberCommands:
         with_policy, with_reason = rf"{USER}(?:\s+({'|'.join(get_args(Mode))}))?", rf"{USER}(?:\s+(.+))?"
         return (
             Command("/dm @USER [POLICY]", "Open or start a direct chat", self._direct, with_policy),
-            Command("/invite @USER", "Invite someone to this room", self._invite, USER),
+            Command(
+                "/invite @USER [history]",
+                "Invite, and maybe share the history",
+                self._invite,
+                rf"{USER}(?:\s+(history))?",
+            ),
             Command("/members", "Who is here, invited or banned", self._members),
             Command("/kick @USER [REASON]", "Remove someone", partial(self._sanction, "kick"), with_reason),
             Command(
@@ -58,8 +65,22 @@ class MemberCommands:
             return True
         return bool(await self._person.ask("Start a direct chat", question, "Start it"))
 
-    async def _invite(self, user_id: str) -> None:
-        await answer(self._client.room_invite(joined(self._model.current).id, user_id))
+    async def _invite(self, user_id: str, with_history: str) -> None:
+        room = joined(self._model.current)
+        if not with_history:
+            await answer(self._client.room_invite(room.id, user_id))
+            return
+        if not room.state.encrypted:
+            raise Failure("This room is not encrypted, so it has no keys to share")
+        name = identifier(user_id)
+        question = (
+            f"Invite {name}, and give their cross-signed devices the keys of earlier messages? That cannot be undone."
+        )
+        if (await answer(self._client.user_identity(user_id))).state is not IdentityState.VERIFIED:
+            question += f"\n\n{name} is not verified, so a server could be posing as them. /verify checks that."
+        if await self._person.ask("Share the history", question, "Invite and share"):
+            history = await answer(invite_with_history(self._client, room.id, user_id))
+            self._person.tell(history.report(user_id), is_failure=bool(history.owed or not history.served))
 
     async def _members(self) -> None:
         members = await answer(list_members(self._client, joined(self._model.current).id))

@@ -207,6 +207,10 @@ class Model:
         self._has_unchecked.set()
         self._on_change()
 
+    def check_rooms_of(self, user_id: str) -> None:
+        self._unchecked.update(room.id for room in self.rooms.values() if user_id in room.state.users)
+        self._has_unchecked.set()
+
     def _note_sync(self, failure: Failure | None) -> None:
         self.trouble = failure.brief if failure else None
         self._on_change()

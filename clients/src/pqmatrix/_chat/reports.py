@@ -47,6 +47,8 @@ def heading(room: Room) -> Text:
         summary = "You are no longer in this room"
     elif isinstance(state, nio.MatrixInvitedRoom):
         summary = f"Invited by {identifier(str(state.inviter))}" + (", to a direct chat" if room.partner else "")
+    elif room.status and (changed := room.status.changed_identities):
+        summary = f"IDENTITY CHANGED (F2): {', '.join(map(identifier, changed))}"
     elif room.exposure:
         summary = f"NOT PRIVATE: {identifier(room.exposure)}"
     else:
@@ -75,6 +77,11 @@ def _summary(status: RoomStatus | None) -> str:
     return f"No keys for a device of {users} (F2)"
 
 
+def identity_warning(user_id: str) -> str:
+    name = identifier(user_id)
+    return f"The identity of {name} has changed. Compare it with /verify {name}, or accept it with /trust {name}"
+
+
 def room_details(room: Room, status: RoomStatus) -> Table:
     state = room.state
     rows = [
@@ -82,6 +89,7 @@ def room_details(room: Room, status: RoomStatus) -> Table:
         ("Policy", status.mode or "none; /policy turns encryption on"),
         ("Last rekey", local_time(status.last_rekey) if status.last_rekey else "none"),
     ]
+    rows += [("Warning", identity_warning(user_id)) for user_id in status.changed_identities]
     rows += [
         ("Obstacle", f"{identifier(blocker.user_id)} {identifier(blocker.device_id)}: {blocker.obstacle.value}")
         for blocker in status.blockers

@@ -15,7 +15,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
-from .. import AsyncClient, Protection, StoreError
+from .. import AsyncClient, Protection, StoreError, UserIdentity
 from .._session import limits
 from .._session.bounded import too_large
 from .._session.composing import text_post
@@ -98,10 +98,17 @@ class ChatScreen(Screen[None]):
         yield Footer()
 
     def on_mount(self) -> None:
+        self.model.client.add_identity_callback(self._warn_of_identity)
         self._start(self.model.keep_syncing())
         self._start(self.model.keep_checking())
         self._start(self._trust.keep_listening(self._note_change))
         self._note_change()
+
+    def _warn_of_identity(self, identity: UserIdentity) -> None:
+        # The client keeps its callbacks after the chat has ended.
+        if self.is_attached:
+            self.tell(reports.identity_warning(identity.user_id), is_failure=True)
+            self.model.check_rooms_of(identity.user_id)
 
     # What commands ask of the person.
 

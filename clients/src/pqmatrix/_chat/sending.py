@@ -10,6 +10,7 @@ from .. import Protection
 from .._session import limits
 from .._session.composing import Post
 from .._session.errors import Failure, UnverifiedDevice
+from .._session.identities import unverified_people
 from .._session.labels import LABELS, rank
 from .._session.owed import name_readers, owed
 from .._session.posting import Sent, foreseen, send_post
@@ -47,6 +48,8 @@ class Sender:
         self._plain_reactions_are_allowed: set[str] = set()
         # For each direct chat, the other members in spite of whom the person has chosen to send.
         self._accepted_exposures: dict[str, tuple[str, frozenset[str]]] = {}
+        # The unverified people without whom the person has chosen to send.
+        self._left_out: set[str] = set()
         # If only the answer was lost, the same id keeps a second try from showing twice.
         self._transactions: dict[str, tuple[str, str]] = {}
         self._turn = asyncio.Lock()
@@ -63,6 +66,7 @@ class Sender:
     async def send_file(self, room: Room, path: Path) -> None:
         expected = await self._ask_if_plain(room)
         await self._ask_if_exposed(room)
+        await self._ask_if_left_out(room)
         client = self._model.client
         sent: Sent = await self.minding_trust(
             lambda ignore: answer(send_file(client, room.id, path, ignore_unverified=ignore))
@@ -99,6 +103,7 @@ class Sender:
         try:
             expected = await self._ask_if_plain(room)
             await self._ask_if_exposed(room)
+            await self._ask_if_left_out(room)
             if post.is_reaction or post.floor is not Protection.NONE:
                 expected = await self._check_edit_or_reaction(room, post)
             protection = await self._send_post(room, typed, post)
@@ -153,6 +158,18 @@ class Sender:
             if not await self._person.ask("Not private", question, "Send here anyway"):
                 raise Failure(f"This direct chat is not private: {exposure}")
             self._accepted_exposures[room.id] = now
+
+    async def _ask_if_left_out(self, room: Room) -> None:
+        """For `--verified-only` under a strict `trust`, where the client leaves people out without stopping."""
+        client = self._model.client
+        if self._ignore_unverified or client.pq.trust == "devices":
+            return
+        if people := sorted(set(unverified_people(client, await self._model.check(room))) - self._left_out):
+            names = ", ".join(map(identifier, people))
+            question = f"These people are not verified, and get no keys until they are:\n\n{names}"
+            if not await self._person.ask("Unverified people", question, "Send without them"):
+                raise Failure(f"Someone is not verified. To check them: /verify {people[0]}")
+            self._left_out.update(people)
 
     async def _report(
         self, room: Room, what: str, protection: Protection, expected: Protection, *, only_if_amiss: bool = False

@@ -5,7 +5,7 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import platformdirs
@@ -13,7 +13,7 @@ import platformdirs
 from .._session import limits
 from .._session.bounded import OverLimit, too_deep
 from .._session.errors import Cause, Failure
-from .._types import MODES, SUITES, Settings
+from .._types import MODES, SUITES, Settings, TrustSetting
 from .folders import config_file
 from .prompts import read_file
 
@@ -27,7 +27,7 @@ _STRING_OR_COMMENT = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_SPELLINGS = {choice.lower(): choice for choice in (*SUITES, *MODES)}
+_SPELLINGS = {choice.lower(): choice for choice in (*SUITES, *MODES, *get_args(TrustSetting))}
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,9 @@ class Config:
     verified_only: bool = False
     keyring: bool = True
     downloads: str = ""
+
+    def trusting_only_verified(self) -> "Config":
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, trust="verified"))
 
     @property
     def downloads_folder(self) -> Path:

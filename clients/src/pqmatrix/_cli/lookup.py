@@ -20,6 +20,7 @@ from .connection import connected
 from .invocation import Invocation
 from .names import by_name, room_name
 from .output import note
+from .strictness import minding_verified_only
 
 LAST = "last"
 
@@ -155,7 +156,7 @@ class Lookup:
 @asynccontextmanager
 async def looking_up(call: Invocation) -> AsyncIterator[Lookup]:
     """Its client is up to date."""
-    async with connected(call) as client:
+    async with connected(minding_verified_only(call)) as client:
         lookup = Lookup(client)
         await lookup.syncs.catch_up()
         yield lookup

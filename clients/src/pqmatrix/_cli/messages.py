@@ -24,6 +24,8 @@ def as_json(message: Message, name: str, conversation: Conversation) -> dict[str
     data |= {
         "protection": message.protection.value,
         "verified": message.verified,
+        "sender_trust": message.sender_trust.value,
+        "shared_by": message.shared_by,
         "body": content.body,
         "event_type": message.event_type,
         "msgtype": content.msgtype,
@@ -50,6 +52,8 @@ def as_lines(message: Message, name: str, conversation: Conversation) -> list[st
     if content.kind is Kind.DELETED:
         return [f"[deleted] {heading}"]
     lines = [f"[{label_with_trust(message.protection, message.verified)}] {heading}"]
+    if message.caveat:
+        lines.append(f"  ! {message.caveat}")
     for link in conversation.links(message):
         lines += _link_lines(link)
     if (text := conversation.text_of(message)) or content.kind is Kind.TEXT:

@@ -5,6 +5,7 @@ import nio
 from .. import AsyncClient, Blocker, Obstacle, Protection, RoomStatus
 from .._session.composing import Post
 from .._session.errors import Cause, Failure, as_failures, ok
+from .._session.identities import unverified_people
 from .._session.labels import LABELS, lowest
 from .._session.owed import name_readers, owed
 from .._session.posting import Sent, foreseen
@@ -16,13 +17,22 @@ from .output import count, note
 
 
 async def check_before(call: Invocation, client: AsyncClient, room: nio.MatrixRoom, post: Post) -> None:
-    """Refuses an edit that would be weaker than its original, and under `--verified-only` anything in the clear."""
+    """Refuses an edit that would be weaker than its original, and what `--verified-only` rules out."""
     if not call.verified_only and post.floor is Protection.NONE:
         return
     status = ok(await client.room_pq_status(room.room_id), "check the room")
     if foreseen(post, status) is Protection.NONE and call.verified_only:
         what = f"A reaction in {room_name(room)!r}" if status.mode else repr(room_name(room))
         raise Failure(f"{what} is not encrypted, so its readers cannot be verified", Cause.REFUSED)
+    if call.verified_only and (people := unverified_people(client, status)):
+        raise Failure(f"{people[0]} is not verified; run `pqmatrix verify {people[0]}`", Cause.REFUSED)
+
+
+def identity_warning(user_id: str) -> str:
+    return (
+        f"The identity of {user_id} has changed, so someone may be posing as them. Compare it with "
+        f"`pqmatrix verify {user_id}`, or accept it with `pqmatrix verify {user_id} --accept`"
+    )
 
 
 def check_reason(call: Invocation) -> None:
@@ -58,6 +68,7 @@ async def report_sent(
             "events": [{"event_id": event.event_id, "protection": event.protection.value} for event in sent],
             "keys_owed": status and [_address(reader) for reader in owed(status.blockers)],
             "unsaved_keys": unsaved,
+            "changed_identities": status and list(status.changed_identities),
             **fields,
         },
         f"{words} {lookup.title(room)}, {LABELS[protection]}.",
@@ -72,6 +83,8 @@ def _address(reader: Blocker) -> dict[str, str]:
 
 
 def _report_readers(client: AsyncClient, room: nio.MatrixRoom, status: RoomStatus) -> None:
+    for user_id in status.changed_identities:
+        note(identity_warning(user_id))
     waiting = owed(status.blockers)
     keyless = {
         (blocker.user_id, blocker.device_id)

@@ -109,7 +109,7 @@ class Conversation:
         kind = original.content.kind
         if kind in (Kind.DELETED, Kind.UNREADABLE):
             return Link(words, target, original.sender, kind.value)
-        label = label_with_trust(original.protection, original.verified)
+        label = ", ".join(filter(None, (label_with_trust(original.protection, original.verified), original.caveat)))
         if message.content.kind is Kind.DELETION:
             return Link(words, target, original.sender, label)
         text = self._content_when_answered(original, message).text
@@ -153,7 +153,8 @@ async def fetch_with_edits(client: AsyncClient, room_id: str, event_id: str) -> 
 
 
 def _is_as_sure(message: Message, other: Message) -> bool:
-    return rank(message.protection) >= rank(other.protection) and message.verified >= other.verified
+    is_as_trusted = message.verified >= other.verified and message.caveat in ("", other.caveat)
+    return rank(message.protection) >= rank(other.protection) and is_as_trusted
 
 
 def _excerpt(text: str, *, is_reply: bool) -> str:

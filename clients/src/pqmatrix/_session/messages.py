@@ -9,7 +9,7 @@ from typing import Any
 import nio
 
 from .._nio.client import AsyncClient
-from .._types import Protection, Unreadable
+from .._types import Protection, SenderTrust, Unreadable
 from .content import Content, Kind, read_content
 
 Event = nio.Event | nio.BadEvent | nio.UnknownBadEvent
@@ -18,6 +18,10 @@ _MEGOLM = "m.megolm.v1.aes-sha2"
 _EVENT_ID = re.compile(r"\$[!-~]{1,254}")
 # nio makes these from an event's type alone, so a bot acts on them even if they have a state key.
 _NEVER_STATE = (nio.RoomMessage, nio.StickerEvent, nio.ReactionEvent, nio.MegolmEvent)
+_WARNINGS = {
+    SenderTrust.IDENTITY_CHANGED: "the sender's identity has changed",
+    SenderTrust.BLOCKED: "the sender's device is blocked or revoked",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,14 @@ class Message:
     refers_to: str | None = None
     # Set if it claims to be an edit. `Conversation.replaced_by` says whether the claim holds.
     new_content: Content | None = None
+    sender_trust: SenderTrust = SenderTrust.UNKNOWN
+    # The inviter, if its key came with the history that they shared. Who sent it is then only their word.
+    shared_by: str | None = None
+
+    @property
+    def caveat(self) -> str:
+        """Why it may not be from its sender, beyond what its label says. Empty if there is no such reason."""
+        return f"shared by {self.shared_by}" if self.shared_by else _WARNINGS.get(self.sender_trust, "")
 
     @property
     def time(self) -> datetime | None:
@@ -88,6 +100,7 @@ def describe(client: AsyncClient, room_id: str, event: Event) -> Message | None:
         deletion = Content(Kind.DELETION, reason if isinstance(reason := content.get("reason"), str) else "")
         return replace(bare, content=deletion, refers_to=_event_id(source.get("redacts") or content.get("redacts")))
     message = _with_relation(replace(bare, content=read_content(event_type, content)), content)
+    message = replace(message, sender_trust=client.sender_trust(event), shared_by=client.shared_by(event))
     protection = client.protection(event)
     if protection is Protection.NONE:
         return message

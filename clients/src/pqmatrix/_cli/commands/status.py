@@ -8,6 +8,7 @@ from ..._session.labels import LABELS, local_time
 from ..invocation import Invocation
 from ..lookup import Lookup, looking_up
 from ..names import room_name
+from ..readers import identity_warning
 
 
 async def status(call: Invocation) -> None:
@@ -33,6 +34,7 @@ async def describe(lookup: Lookup, room: nio.MatrixRoom) -> tuple[dict[str, obje
         "protection": found.protection.value,
         "mode": found.mode,
         "last_rekey": found.last_rekey and found.last_rekey.isoformat(timespec="seconds"),
+        "changed_identities": list(found.changed_identities),
         "blockers": [
             {
                 "user_id": blocker.user_id,
@@ -50,6 +52,7 @@ async def describe(lookup: Lookup, room: nio.MatrixRoom) -> tuple[dict[str, obje
         if found.mode
         else "  `pqmatrix room policy ROOM required` turns encryption on",
         *([f"  direct chat with {partner}" + (f", but {exposure}" if exposure else "")] if partner else []),
+        *(f"  ! {identity_warning(user_id)}" for user_id in found.changed_identities),
         *map(_blocker_line, found.blockers),
     ]
 

@@ -41,6 +41,9 @@ def _add_members(actions: Commands) -> None:
     invite = add_command(actions, "invite", "members:invite", "invite people")
     invite.add_argument("room", help=ROOM)
     invite.add_argument("users", nargs="+", metavar="user", help=USER)
+    history = "also give their cross-signed devices the keys of earlier messages"
+    invite.add_argument("--share-history", action="store_true", help=history)
+    add_verified_only(invite)
     members = add_command(actions, "members", "members:members", "list who is in a room, invited or banned")
     members.add_argument("room", help=ROOM)
     kick = add_command(actions, "kick", "members:kick", "remove someone, or withdraw their invitation")
