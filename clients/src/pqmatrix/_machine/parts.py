@@ -106,7 +106,7 @@ class Parts:
         labels = LabelDecisions(context, lists, inbound)
         self.vault = vault = Vault(context, module, inbound, shared, labels, signers)
         self.key_files = KeyFiles(context, inbound, shared, signers)
-        self.set_up = SetUp(context, lists, publisher, boxes, cross_signing, vault)
+        self.set_up = SetUp(context, people, lists, publisher, boxes, cross_signing, vault)
 
         self.sealed_keys = sealed_keys = SealedKeys(context, prekeys, module, epochs, inbound, strangers)
         self.missing_keys = missing = MissingKeys(context, devices)

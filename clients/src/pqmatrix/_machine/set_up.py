@@ -10,20 +10,33 @@ from .context import Part
 from .cross_signing.key_box import KeyBoxes
 from .cross_signing.signing import CrossSigning, Order
 from .identities.device_lists import DeviceLists
+from .identities.people import People
 from .prekeys.publisher import Publisher
+from .store.people import Proof
 
 
 @dataclass
 class SetUp(Part):
+    _people: People
     _device_lists: DeviceLists
     _publisher: Publisher
     _boxes: KeyBoxes
     _cross_signing: CrossSigning
     _vault: Vault
 
-    def has_recovery_key(self) -> Flow[bool]:
-        """Whether an earlier set-up or a vault has given the account its one key."""
-        return bool((yield from self._vault.exists())) or (yield from self._boxes.open([])).has_recovery_slot
+    def is_done(self) -> Flow[bool]:
+        published, own = (yield from self._cross_signing.published()), self._people.own
+        if not (own and own.proof == Proof.COMPARED and own.master == published.master_key and not own.has_changed):
+            return False
+        is_certified = own.ml_dsa == self._state.certified_by != b"" and not self._state.announcement_due
+        is_signed = published.is_device_signed and is_certified and self._state.user_signing_key is not None
+        return is_signed and ((yield from self._vault.exists()) is None or self._vault.is_connected)
+
+    def has_recovery_key(self, *, vault_only: bool) -> Flow[bool]:
+        """Whether a vault or an earlier set-up has given the account its one key."""
+        if (yield from self._vault.exists()):
+            return True
+        return not vault_only and (yield from self._boxes.open([])).has_recovery_slot
 
     def run(self, key: str, account_key: str | None, password: str | None, *, replace: bool) -> Flow[int | None]:
         """Returns how many room keys the vault gave, or None if the server offers no vault."""

@@ -47,3 +47,22 @@ async def unsaved_keys(client: AsyncClient) -> int:
     with suppress(VaultError):
         await client.vault_back_up()
     return client._online().machine.backup.pending_keys
+
+
+def uses_vault(client: AsyncClient) -> bool:
+    return client._online().machine.backup.is_connected
+
+
+async def is_set_up(client: AsyncClient) -> bool:
+    """Whether `set_up` would have nothing to do."""
+    return await client._run_cross_signing(client._online().machine.own_keys.is_set_up())
+
+
+async def has_recovery_key(client: AsyncClient, *, vault_only: bool = False) -> bool:
+    """Whether `set_up` needs the key that the account has, and not a new one."""
+    return await client._run_cross_signing(client._online().machine.own_keys.has_recovery_key(vault_only=vault_only))
+
+
+async def account_key_of(client: AsyncClient, recovery_key: str) -> str:
+    """The key of the account's secret storage, which Element calls the recovery key."""
+    return await client._run_cross_signing(client._online().machine.own_keys.account_key(recovery_key))

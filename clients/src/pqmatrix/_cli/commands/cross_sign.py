@@ -1,36 +1,35 @@
 """`cross-sign`."""
 
-import os
+from functools import partial
 from urllib.parse import quote
+
+import nio
 
 from ... import AsyncClient
 from ..._session.bounded import json_of
 from ..._session.errors import refusal
+from ..account_keys import is_recovery_key_offered, read_password, read_recovery_key, with_approval
 from ..connection import connected
 from ..invocation import Invocation
-from ..prompts import read_secret
-
-_VARIABLE = "PQMATRIX_RECOVERY_KEY"
 
 
 async def cross_sign(call: Invocation) -> None:
     arguments = call.arguments
     async with connected(call) as client:
         recovery_key = password = None
-        if arguments.renew or arguments.replace:
-            password = read_secret(f"password for {client.user_id}", "PQMATRIX_PASSWORD", arguments.password_file)
+        if (arguments.renew or arguments.replace) and await _has_passwords(client):
+            password = read_password(call, client.user_id)
         # When replacing, the key is optional: given, it stays the account's recovery key.
-        is_key_offered = arguments.secret_file or os.environ.get(_VARIABLE)
         if (
-            is_key_offered
+            is_recovery_key_offered(call)
             or arguments.renew
             or (not (arguments.replace or await client.is_cross_signed()) and await _has_recovery(client))
         ):
-            recovery_key = read_secret(
-                "recovery key of the account (not of the vault)", _VARIABLE, arguments.secret_file
+            recovery_key = read_recovery_key(call)
+        new_key = await with_approval(
+            partial(
+                client.cross_sign, recovery_key, renew=arguments.renew, replace=arguments.replace, password=password
             )
-        new_key = await client.cross_sign(
-            recovery_key, renew=arguments.renew, replace=arguments.replace, password=password
         )
     lines = ["This device is cross-signed."]
     if new_key:
@@ -40,6 +39,12 @@ async def cross_sign(call: Invocation) -> None:
             new_key,
         ]
     call.out.result({"cross_signed": True, "recovery_key": new_key}, *lines)
+
+
+async def _has_passwords(client: AsyncClient) -> bool:
+    """A server that leaves signing in to OAuth may not answer at all."""
+    answer = await client.login_info()
+    return isinstance(answer, nio.LoginInfoResponse) and "m.login.password" in answer.flows
 
 
 async def _has_recovery(client: AsyncClient) -> bool:

@@ -1,6 +1,6 @@
 """`doctor`."""
 
-from ... import AsyncClient, VaultError
+from ... import AsyncClient, IdentityState, VaultError
 from ..._nio.health import prekey_health
 from ..._session.errors import Cause, Failure, as_failures
 from ..connection import synced
@@ -72,8 +72,9 @@ async def _vault(client: AsyncClient) -> Finding:
 
 
 async def _cross_signing(client: AsyncClient) -> Finding:
+    if (await client.user_identity(client.user_id)).state is IdentityState.CHANGED:
+        detail = "the server shows another identity for you than this device knows"
+        return Finding("cross-signing", Level.PROBLEM, detail, "if you replaced it yourself, run `pqmatrix setup`")
     if await client.is_cross_signed():
         return Finding("cross-signing", Level.OK, "this device is signed")
-    return Finding(
-        "cross-signing", Level.WARNING, "Element shows this device as untrusted", "run `pqmatrix cross-sign`"
-    )
+    return Finding("cross-signing", Level.WARNING, "Element shows this device as untrusted", "run `pqmatrix setup`")

@@ -10,6 +10,7 @@ import nio
 from msgspec.structs import replace
 
 from ... import AsyncClient, CrossSigningError, VaultError
+from ..._nio.health import is_set_up
 from ..._nio.tokens import Tokens
 from ..._session.bounded import json_of
 from ..._session.errors import Cause, Failure, ok, refusal
@@ -211,12 +212,6 @@ def _save(call: Invocation, account: Account, secret: Credentials) -> Account:
 
 
 async def _suggest_next_steps(client: AsyncClient) -> None:
-    with suppress(VaultError):
-        vault = await client.vault_status()
-        if not vault.exists:
-            note("To keep your messages if this device is lost, run `pqmatrix vault create`")
-        elif not vault.connected:
-            note("To read your earlier messages, run `pqmatrix vault restore`")
-    with suppress(CrossSigningError):
-        if not await client.is_cross_signed():
-            note("For Element to trust this device, run `pqmatrix cross-sign`")
+    with suppress(CrossSigningError, VaultError):
+        if not await is_set_up(client):
+            note("To cross-sign this device and keep your messages if it is lost, run `pqmatrix setup`")

@@ -5,12 +5,13 @@ import os
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from . import account, messages, rooms, tools, trust, vault
+from . import account, messages, rooms, setup, tools, trust, vault
 from .building import add_common_options
 
 _EPILOG = """\
 to begin:
   pqmatrix login @alice:example.org
+  pqmatrix setup
   pqmatrix room create Plans --invite @bob:example.org
   pqmatrix send @bob:example.org Hello
   pqmatrix chat
@@ -35,7 +36,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"pqmatrix {version('pqmatrix')}")
     add_common_options(parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-    for topic in (account, messages, rooms, trust, vault, tools):
+    for topic in (account, setup, messages, rooms, trust, vault, tools):
         topic.add(commands)
     defaults = argparse.Namespace(profile=default_profile(), json=False, verbose=False)
     arguments, rest = parser.parse_known_args(argv, defaults)

@@ -51,9 +51,12 @@ class OwnKeyDoor:
         yield from self._parts.publisher.publish_identity()
         return (yield from self._parts.cross_signing.sign_device(Order(recovery_key, None, password, renew, replace)))
 
-    def has_recovery_key(self) -> Flow[bool]:
+    def is_set_up(self) -> Flow[bool]:
+        return self._parts.set_up.is_done()
+
+    def has_recovery_key(self, *, vault_only: bool) -> Flow[bool]:
         """Whether `set_up` needs the key that the account has, and not a new one."""
-        return self._parts.set_up.has_recovery_key()
+        return self._parts.set_up.has_recovery_key(vault_only=vault_only)
 
     def set_up(self, key: str, account_key: str | None, password: str | None, *, replace: bool) -> Flow[int | None]:
         """Returns how many room keys the vault gave, or None if the server offers no vault."""
