@@ -3,8 +3,11 @@
 import copy
 
 import nio
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jsonschema import ValidationError
+from nio.schemas import Schemas
 
 from pqmatrix._nio.private.validation import quick_validation
 
@@ -69,3 +72,10 @@ def test_a_damaged_sync_parses_as_in_stock_nio(data, kind, damage):
     with quick_validation():
         quick = parse(body)
     assert quick == parse(body)
+
+
+def test_every_schema_of_nios_refuses_as_nio_expects():
+    for schema in vars(Schemas).values():
+        if isinstance(schema, dict) and schema.get("type") == "object":
+            with quick_validation(), pytest.raises(ValidationError):
+                nio.responses.validate_json(None, schema)

@@ -28,13 +28,14 @@ PACKAGES = {"module": "pqmatrix_synapse", "clients": "pqmatrix", "loadtest": "pq
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", README, re.MULTILINE | re.DOTALL)
 # A piece of each block, by which its test finds it.
-PYTHON, YAML, LOAD, SERVER, TALK, RESTORE = EXAMPLES = (
+PYTHON, YAML, LOAD, SERVER, TALK, VERIFY, RESTORE = EXAMPLES = (
     "pqmatrix.AsyncClient",
     "modules:",
     "pqmatrix-loadtest run",
     "pqmatrix-loadtest server",
     "room create",
-    "vault restore",
+    "fingerprint --person",
+    "LOST_DEVICE",
 )
 README_URL = "http://127.0.0.1:8008"
 PATIENCE = 300
@@ -240,6 +241,10 @@ def test_the_readme_trial(reader):
             chat.see("Hello, Bob")
             chat.quit_with(b"\x11")  # Ctrl+Q
 
-        restored = reader.types(restore, stdin="a long passphrase\n" * 2)
-        assert "of @bob:localhost is verified" in restored
+        verified = reader.types(block(VERIFY))
+        assert re.search("@bob:localhost.* is verified", verified)
+        _, key = re.findall(r"^PQV1.*$", verified, re.MULTILINE)
+        lost = json.loads(reader.types("pqmatrix --profile bob fingerprint --json"))["device_id"]
+        restored = reader.types(restore.replace("LOST_DEVICE", lost), stdin=f"{key}\n" * 2)
+        assert re.search(rf"(?s)Restored 1 room key.*{lost}.*{lost} is revoked.*\| Welcome back$", restored.strip())
         assert re.search(r"^\[post-quantum.*alice.*\n  \| Hello, Bob$", restored, re.MULTILINE)

@@ -38,7 +38,7 @@ class Lookup:
             partner if partner and partner in room.users and not self.direct.exposure(room) else repr(room_name(room))
         )
 
-    def person(self, name: str) -> str | None:
+    async def person(self, name: str) -> str | None:
         """The user that a ROOM argument names, if it names one.
 
         A full user id is never matched against the names of rooms, which any room's admin can choose.
@@ -50,13 +50,15 @@ class Lookup:
         if room and not names.is_user(self.client, name):
             return None
         user_id = names.user_id(self.client, name)
+        if room and getattr(await self.client.get_profile(user_id), "status_code", None) == "M_NOT_FOUND":
+            return None
         if room:
             raise Failure(f"{name} fits a user and a room; write {user_id} or {room.room_id}", Cause.USAGE)
         return user_id
 
     async def room(self, name: str, *, or_invite: bool = False) -> nio.MatrixRoom:
         """To read or manage. A direct chat that is no longer private is found too, with a warning."""
-        if (user_id := self.person(name)) is None:
+        if (user_id := await self.person(name)) is None:
             return await self._named(name, or_invite=or_invite)
         invitation = self.direct.invitation_from(user_id)
         if room := await self.direct.find(user_id) or (invitation if or_invite else None):
@@ -70,7 +72,7 @@ class Lookup:
 
     async def room_to_write_in(self, name: str, *, ignore_unverified: bool, may_start: bool = False) -> nio.MatrixRoom:
         """For a user, only a room in which nobody else gets the key will do."""
-        if (user_id := self.person(name)) is None:
+        if (user_id := await self.person(name)) is None:
             room = await self._named(name)
             if (partner := self.direct.partner(room)) and (exposure := self.direct.exposure(room)):
                 note(self._trouble(partner, room, exposure))

@@ -78,7 +78,7 @@ async def join(call: Invocation) -> None:
         client = lookup.client
         if name.startswith(("#", "!")):
             target = full_alias(client, name) if name.startswith("#") else name
-        elif (user_id := lookup.person(name)) and (invitation := lookup.direct.invitation_from(user_id)):
+        elif (user_id := await lookup.person(name)) and (invitation := lookup.direct.invitation_from(user_id)):
             target = invitation.room_id
         else:
             target = (await lookup.room(name, or_invite=True)).room_id

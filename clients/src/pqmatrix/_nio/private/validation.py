@@ -12,9 +12,8 @@ import nio.responses
 from nio.schemas import Checker, Schemas, validate_json
 
 _is_on = ContextVar("pqmatrix_quick_validation", default=False)
-_SCHEMAS = {id(schema) for schema in vars(Schemas).values()}
-# These have a default inside a default, which compiled code fills in only at a second pass. nio reads none of a sync's.
-_NESTED_DEFAULTS = (id(Schemas.room_power_levels), id(Schemas.delete_devices))
+# nio's schema for deleting devices is not valid, so only nio's own check can run it.
+_SCHEMAS = {id(schema) for schema in vars(Schemas).values() if schema is not Schemas.delete_devices}
 _FORMATS = {name: partial(Checker.conforms, format=name) for name in Checker.checkers}
 _compiled: dict[int, Callable[[Any], Any]] = {}
 
@@ -26,7 +25,8 @@ def _validate(instance: Any, schema: dict[str, Any]) -> None:
             _compiled[id(schema)] = fastjsonschema.compile(draft | schema, formats=_FORMATS, detailed_exceptions=False)
         try:
             _compiled[id(schema)](instance)
-            if id(schema) in _NESTED_DEFAULTS:
+            # This one has a default inside a default, which compiled code fills in only at a second pass.
+            if schema is Schemas.room_power_levels:
                 _compiled[id(schema)](instance)
             return
         except fastjsonschema.JsonSchemaValueException:
