@@ -1,5 +1,7 @@
 import asyncio
 
+import nio
+
 from pqmatrix._cli.exit_codes import Exit
 from support.world import ok, until
 
@@ -34,6 +36,66 @@ async def test_emoji(pair):
         if code is Exit.OK:
             assert ours.err.splitlines()[2] in theirs.decode().splitlines()
         assert await trust(alice) == await trust(bob) == outcome
+
+
+async def identities(person):
+    return [(row["identity"]["state"], row["identity"]["post_quantum"]) for row in await person.json("devices")]
+
+
+async def test_two_people_compare_emoji(pair, person):
+    alice, bob, _ = pair
+    await alice("cross-sign")
+    key = (await bob.json("cross-sign"))["recovery_key"]
+    waiting = await bob.start("verify", "--timeout", "60")
+    (out, theirs), ours = await asyncio.gather(
+        waiting.communicate(b"y\n"), alice("verify", bob.user_id, "--timeout", 60, stdin="y\n")
+    )
+    assert out.decode().startswith(f"{alice.user_id} is verified"), theirs
+    assert ours.err.splitlines()[2] in theirs.decode().splitlines()
+    assert ours.out.startswith(f"{bob.user_id} is verified") and "not count in authenticated rooms" in ours.err
+    assert await identities(alice) == await identities(bob) == [("verified", False)]
+
+    phone = await person("phone", like=bob)
+    await phone("cross-sign", stdin=key)
+    assert await trust(alice) == ["verified", "verified"]
+
+
+async def test_a_persons_fingerprint_and_a_changed_identity(pair, person):
+    alice, bob, _ = pair
+    await bob("cross-sign")
+    phone = await person("phone", like=bob)
+    await phone.fails(Exit.REFUSED, "setup", "fingerprint", "--person")
+    verify = ("verify", bob.user_id)
+    await alice.fails(Exit.REFUSED, "not the fingerprint", *verify, "--fingerprint", alice.login["fingerprint"])
+    device = await alice.json(*verify, "--fingerprint", phone.login["fingerprint"])
+    assert device == {"user_id": bob.user_id, "device_id": phone.login["device_id"], "trust": "verified"}
+    digits = (await bob("fingerprint", "--person")).out.strip()
+    identity = (await alice.json(*verify, "--fingerprint", digits))["identity"]
+    assert identity == {"state": "verified", "fingerprint": digits, "post_quantum": True}
+    await alice.fails(Exit.USAGE, "nothing to accept", *verify, "--accept")
+
+    await bob("cross-sign", "--replace", stdin=bob.password)
+    assert "CHANGED" in (await alice("devices")).out
+    assert (await bob("fingerprint", "--person")).out in (await alice(*verify, "--accept")).out
+    assert await identities(alice) == [("pinned", False)] * 2
+
+
+async def test_a_peer_with_an_identity_that_answers_as_release_1_is_verified_as_a_device(world, person):
+    alice, bob = await person("alice"), await world.login("bob")
+    await alice("cross-sign")
+    await bob.cross_sign()
+    ok(await bob.join((await alice.json("room", "create", "Plans", "--invite", bob.user_id))["room_id"]))
+
+    async def accept(event):
+        ok(await bob.accept_key_verification(event.transaction_id))
+
+    bob.add_to_device_callback(accept, nio.KeyVerificationStart)
+    verifying = asyncio.create_task(alice("verify", bob.user_id, "--timeout", 60, stdin="y\n"))
+    await until(lambda: any(sas.established_sas for sas in bob.key_verifications.values()), bob)
+    ok(await bob.confirm_short_auth_string(*bob.key_verifications))
+    await until(verifying.done, bob)
+    assert "not verified as a person" in (await verifying).err
+    assert (await trust(alice), await identities(alice)) == (["verified"], [("pinned", False)])
 
 
 async def test_stock_nio_is_verified_by_numbers(world, person):

@@ -1,44 +1,15 @@
 """Mixed rooms with matrix-js-sdk, which is Element's engine."""
 
-import asyncio
 import io
-import json
 import os
-import shutil
-from pathlib import Path
 
 import nio
 import pytest
 from nio.crypto import decrypt_attachment, encrypt_attachment
 
 from pqmatrix import CrossSigningError
-from support.services import on, require
+from support.services import on
 from support.world import CLASSICAL, PQ, ok, until
-
-FOLDER = Path(__file__).parent / "js"
-
-
-class Element:
-    def __init__(self, process, account):
-        self._process = process
-        self.user_id, self.device_id, _ = account
-
-    async def do(self, *command, meanwhile=None):
-        self._process.stdin.write(json.dumps(command).encode() + b"\n")
-        answer = asyncio.create_task(self._process.stdout.readline())
-        await until(answer.done, *filter(None, [meanwhile]))
-        return json.loads(answer.result())
-
-
-@pytest.fixture
-async def element(world):
-    require(shutil.which("node") and (FOLDER / "node_modules").exists(), "Node with matrix-js-sdk")
-    process = await asyncio.create_subprocess_exec("node", FOLDER / "peer.js", stdin=-1, stdout=-1)
-    peer = Element(process, account := world.provision("element"))
-    await peer.do("start", world.server.url, *account)
-    yield peer
-    process.kill()
-    await process.wait()
 
 
 async def room_with(world, element, alice, mode=None):

@@ -3,7 +3,7 @@ import "./polyfills.js";
 import { createInterface } from "node:readline";
 import * as sdk from "matrix-js-sdk";
 import { logger } from "matrix-js-sdk/lib/logger.js";
-import { OnlySignedDevicesIsolationMode, decodeRecoveryKey } from "matrix-js-sdk/lib/crypto-api/index.js";
+import { CryptoEvent, OnlySignedDevicesIsolationMode, decodeRecoveryKey } from "matrix-js-sdk/lib/crypto-api/index.js";
 import { OlmMachine } from "@matrix-org/matrix-sdk-crypto-wasm";
 
 for (const level of ["log", "info", "debug", "trace", "warn"]) console[level] = () => {};
@@ -11,6 +11,7 @@ logger.setLevel("error");
 
 let client, request, verifying, sas, storageKey;
 const events = [];
+const incoming = [];
 
 async function eventually(find) {
   for (;;) {
@@ -26,6 +27,7 @@ const commands = {
     client = sdk.createClient({ baseUrl, userId, deviceId, accessToken, cryptoCallbacks });
     await client.initRustCrypto({ useIndexedDB: false });
     client.on(sdk.RoomEvent.Timeline, (event) => events.push(event));
+    client.on(CryptoEvent.VerificationRequestReceived, (received) => incoming.push(received));
     await client.startClient();
     await eventually(async () => (await client.downloadKeysForUsers([userId])).device_keys[userId][deviceId]);
   },
@@ -78,6 +80,34 @@ const commands = {
     await eventually(async () => (await client.getCrypto().getUserDeviceInfo([userId])).get(userId)?.has(deviceId));
     request = await client.getCrypto().requestDeviceVerification(userId, deviceId);
     await eventually(() => request.phase === 3); // VerificationPhase.Ready
+  },
+  async requestInRoom([userId, roomId]) {
+    await eventually(() => client.getCrypto().userHasCrossSigningKeys(userId, true));
+    request = await client.getCrypto().requestVerificationDM(userId, roomId);
+  },
+  async requestOwnVerification([deviceId]) {
+    const userId = client.getUserId();
+    await eventually(async () => (await client.getCrypto().getUserDeviceInfo([userId])).get(userId)?.has(deviceId));
+    request = await client.getCrypto().requestOwnUserVerification();
+  },
+  async knows([userId, deviceId]) {
+    await eventually(async () => (await client.getCrypto().getUserDeviceInfo([userId])).get(userId)?.has(deviceId));
+  },
+  async acceptRequest() {
+    request = await eventually(() => incoming.shift());
+    await request.accept();
+    return request.roomId;
+  },
+  async startEmoji() {
+    await eventually(() => request.phase === 3);
+    // The verifier sends its key only once it has been told to verify.
+    (await request.startVerification("m.sas.v1")).verify();
+  },
+  async trustsPerson([userId]) {
+    return eventually(async () => (await client.getCrypto().getUserVerificationStatus(userId)).isCrossSigningVerified());
+  },
+  async trustsSignedDevice([userId, deviceId]) {
+    return eventually(async () => (await client.getCrypto().getDeviceVerificationStatus(userId, deviceId))?.crossSigningVerified);
   },
   async emoji([starts]) {
     const verifier = starts ? await request.startVerification("m.sas.v1") : await eventually(() => request.verifier);

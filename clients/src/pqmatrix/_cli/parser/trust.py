@@ -5,17 +5,19 @@ from .building import USER, Commands, add_command, add_secret, positive
 
 def add(commands: Commands) -> None:
     more = "One side names the other, who runs `pqmatrix verify` alone or uses another client. Both compare emoji."
-    verify = add_command(commands, "verify", "verify:verify", "verify a device, by emoji or by fingerprint", more)
+    verify = add_command(commands, "verify", "verify:verify", "verify a person or a device, by emoji or digits", more)
     verify.add_argument("user", nargs="?", help=f"{USER}; without one, wait for a request")
-    verify.add_argument("device", nargs="?", help="its id, if the user has several")
+    verify.add_argument("device", nargs="?", help="its id, to verify that device and not the person")
     method = verify.add_mutually_exclusive_group()
     method.add_argument(
-        "--fingerprint", nargs="+", metavar="DIGITS", help="what `pqmatrix fingerprint` shows its owner"
+        "--fingerprint", nargs="+", metavar="DIGITS", help="what `pqmatrix fingerprint [--person]` shows its owner"
     )
     method.add_argument("--block", action="store_true", help="give this device no more keys, until it is verified")
+    method.add_argument("--accept", action="store_true", help="accept a person's changed identity without verifying it")
     verify.add_argument("--timeout", type=positive, default=300, metavar="SECONDS", help="for each step (default: 300)")
-    add_command(commands, "fingerprint", "devices:fingerprint", "show this device's post-quantum fingerprint")
-    devices = add_command(commands, "devices", "devices:devices", "list your devices and those in your rooms")
+    own = add_command(commands, "fingerprint", "devices:fingerprint", "show this device's post-quantum fingerprint")
+    own.add_argument("--person", action="store_true", help="show yours as a person, which covers all signed devices")
+    devices = add_command(commands, "devices", "devices:devices", "list devices and people, with their trust")
     devices.add_argument("user", nargs="?", help=USER)
     more = "The account's cross-signing keys are made if there are none. Otherwise its recovery key is asked for."
     sign = add_command(

@@ -6,6 +6,8 @@ from ..._machine import Machine, Trust
 from ..device_view import DeviceView
 from .outcome import VerificationError, VerificationResult
 
+_MISMATCH = "m.key_mismatch"
+
 
 class HeldKeys:
     def __init__(self, machine: Machine, view: DeviceView, user_id: str, only: OlmDevice | None = None) -> None:
@@ -20,12 +22,15 @@ class HeldKeys:
     @property
     def devices_to_ask(self) -> list[str]:
         """A blocked device may be stolen, and could answer first. So it is asked only if there is no other."""
-        return [name for name, row in self._rows.items() if row.trust != Trust.BLACKLISTED] or list(self._rows)
+        return [name for name, row in self._rows.items() if not row.is_blocked] or list(self._rows)
 
     def device(self, device_id: str | None) -> OlmDevice:
         if device_id is None or device_id not in self._rows:
-            raise VerificationError("The other device is not among those that its server lists", "m.key_mismatch")
-        return self._view.wrap(self._rows[device_id])
+            raise VerificationError("The other device is not among those that its server lists", _MISMATCH)
+        if self._rows[device_id].standing.is_revoked:
+            raise VerificationError("The other device has been revoked by its owner", _MISMATCH)
+        # The row is read again, since its trust may have changed.
+        return self._view.wrap(*self._machine.devices.by_ids([self._rows[device_id].id]))
 
     def is_classical(self, device: OlmDevice) -> bool:
         return self._rows[device.id].is_classical
@@ -33,10 +38,10 @@ class HeldKeys:
     def verify(self, device: OlmDevice, *, with_master_key: bool) -> VerificationResult:
         """Call once the emoji have matched and the MAC is good. Raises if a key has been replaced meanwhile."""
         row = self._view.row(device)
-        is_unchanged = row is not None and row.is_listed and row.id == self._rows[device.id].id
-        if is_unchanged and with_master_key:
-            is_unchanged = self._machine.people.verify_master_key(self._user_id, self.their_master_key)
-        if not is_unchanged:
-            raise VerificationError("The other side's keys changed during the verification", "m.key_mismatch")
+        if row is None or row.id != self._rows[device.id].id or not row.is_listed or row.standing.is_revoked:
+            raise VerificationError("The other device was replaced or removed during the verification", _MISMATCH)
+        if with_master_key and not self._machine.people.verify_master_key(self._user_id, self.their_master_key):
+            raise VerificationError("The identity has changed in a way that only its fingerprint can settle", _MISMATCH)
         self._view.set_trust(device, Trust.VERIFIED)
+        self._view.refresh(self._user_id)
         return VerificationResult(device, with_master_key)

@@ -100,7 +100,7 @@ class Requests:
             return step.content.get("to") == me.user_id != step.sender
         if step.sender == me.user_id:
             return device_id != me.device_id
-        # Anyone on any server can send to a device, so the sender must be someone whose devices we follow.
+        # The sync has looked the sender up, within a stranger's allowance. A member's answer may still be on its way.
         return bool(me.devices.known(step.sender)) or step.sender in me.devices.stale_users()
 
     def _make_way_for(self, new: Exchange) -> bool:

@@ -1,0 +1,127 @@
+"""Begins verifications in the way that the other side can answer, and keeps those that others begin."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+import nio
+from nio.crypto import OlmDevice, SasState
+
+from .._nio.client import AsyncClient
+from .._nio.verification import handle, outcome
+from .._types import IdentityState
+from .device_verification import DeviceVerification
+from .errors import Cause, Failure
+from .people import is_post_quantum
+from .person_verification import PersonVerification
+from .verification import TIMEOUT, Verification, VerificationError
+
+
+class Verifier:
+    """Make it before the sync that may bring a request. Nothing is accepted until `emoji` is called."""
+
+    def __init__(self, client: AsyncClient, *, timeout: float = TIMEOUT) -> None:
+        self._client = client
+        self._timeout = timeout
+        self._waiting: list[Verification] = []
+        self._has_news = asyncio.Event()
+        self._our_request: PersonVerification | None = None
+        client.add_to_device_callback(self._note_start, nio.KeyVerificationStart)  # type: ignore[arg-type]
+        client.add_verification_callback(self._note_request)
+
+    @property
+    def request(self) -> Verification | None:
+        """The oldest that waits for an answer, so that a later one cannot slip in as the person types."""
+        return next((verification for verification in self._waiting if verification.is_open), None)
+
+    def take_request(self, is_wanted: Callable[[OlmDevice], bool] = lambda _: True) -> Verification | None:
+        for verification in self._waiting:
+            if verification.is_open and is_wanted(verification.device):
+                self._waiting.remove(verification)
+                return verification
+        return None
+
+    async def next_request(self, *, timeout: float | None = None) -> Verification:
+        try:
+            async with asyncio.timeout(timeout):
+                while (verification := self.take_request()) is None:
+                    await self.news()
+                return verification
+        except TimeoutError:
+            raise VerificationError("No device asked to verify in time") from None
+
+    async def news(self) -> None:
+        """Returns when another request has come."""
+        await self._has_news.wait()
+        self._has_news.clear()
+
+    async def verify_device(self, device: OlmDevice) -> Verification:
+        """If each side names the other, the second one answers the first."""
+        waiting = self.take_request(lambda asker: asker is device)
+        return waiting or await DeviceVerification.start(self._client, device, timeout=self._timeout)
+
+    async def verify_person(self, user_id: str, devices: Sequence[OlmDevice]) -> Verification:
+        """`devices` are all of theirs. Unless both sides have an identity, it verifies the only one of them."""
+        client = self._client
+        theirs, ours = [(await client.user_identity(user)).state for user in (user_id, client.user_id)]
+        if waiting := self.take_request(lambda asker: asker.user_id == user_id):
+            return waiting
+        if theirs is IdentityState.NONE:
+            return await self.verify_device(only_device(devices))
+        # Their client may be Element, which answers only a request, so we send one even for a single device.
+        device = only_device(devices) if ours is IdentityState.NONE else None
+        room_id = None if device else await self._room_with(user_id, devices)
+        try:
+            request = await client.request_verification(user_id, room_id=room_id, device=device)
+        except outcome.VerificationError as error:
+            raise VerificationError(str(error)) from None
+        self._our_request = PersonVerification(request, self._timeout)
+        if waiting := self.take_request(lambda asker: asker.user_id == user_id):
+            await self._offer(waiting)
+        return self._our_request
+
+    async def _room_with(self, user_id: str, devices: Sequence[OlmDevice]) -> str | None:
+        """Our direct chat or another room of just the two of us, if the person uses only clients such as Element.
+
+        Otherwise we ask their devices. Release 1 of pqmatrix answers nothing in a room, the module lets nothing
+        unencrypted into a `required` one, and in a larger room every member would see the steps.
+        """
+        client = self._client
+        if user_id == client.user_id or any(is_post_quantum(client, device) for device in devices):
+            return None
+        for room in list(client.rooms.values()):
+            if room.users.keys() == {client.user_id, user_id} and not room.invited_users:
+                status = await client.room_pq_status(room.room_id)
+                if not isinstance(status, nio.ErrorResponse) and status.mode in (None, "preferred"):
+                    return room.room_id
+        return None
+
+    async def _note_start(self, event: nio.ToDeviceEvent) -> None:
+        if isinstance(event, nio.KeyVerificationStart):
+            sas = self._client.key_verifications.get(event.transaction_id)
+            if sas and sas.state == SasState.started:
+                await self._offer(DeviceVerification(self._client, sas, self._timeout))
+
+    async def _note_request(self, request: handle.Verification) -> None:
+        """A new device may ask before we have heard of it. One that its server does not list is ignored."""
+        client, device_id = self._client, request.device_id or ""
+        if device_id not in client.device_store[request.user_id]:
+            await client.user_identity(request.user_id)
+        if asker := client.device_store[request.user_id].get(device_id):
+            await self._offer(PersonVerification(request, self._timeout, asker))
+
+    async def _offer(self, theirs: Verification) -> None:
+        """If two requests cross, that of the lesser user and device stands, as the specification has it for starts."""
+        ours, asker = self._our_request, theirs.device
+        is_lesser = (asker.user_id, asker.id) < (self._client.user_id, self._client.device_id or "")
+        if ours and ours.is_unanswered_by(asker.user_id) and is_lesser and isinstance(theirs, PersonVerification):
+            await ours.give_way_to(theirs)
+            return
+        self._waiting = [*(earlier for earlier in self._waiting if earlier.is_open), theirs]
+        self._has_news.set()
+
+
+def only_device(devices: Sequence[OlmDevice]) -> OlmDevice:
+    if len(devices) > 1:
+        ids = ", ".join(device.id for device in devices)
+        raise Failure(f"{devices[0].user_id} has several devices; name one of {ids}", Cause.USAGE)
+    return devices[0]
