@@ -37,6 +37,8 @@ async def test_a_message_for_one_person_goes_nowhere_else(world, person):
         await alice("room", "join", lure)
     await alice.fails(Exit.USAGE, "fits a user and a room", "send", short, "psst")
     assert (await alice.json("send", bob.user_id, "psst"))["room_id"] == room
+    ok(await eve.room_put_state(lure, "m.room.name", {"name": "@nobody"}))
+    assert (await alice.json("send", "@nobody", "only a room has this name"))["room_id"] == lure
 
     def point_at_lure(exchange):
         exchange.response["account_data"] = {"events": [{"type": "m.direct", "content": {bob.user_id: [lure]}}]}

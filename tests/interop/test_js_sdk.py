@@ -125,3 +125,32 @@ async def test_our_recovery_key_signs_elements_device(world, element):
     assert await element.do("recoverIdentity", await ours.cross_sign())
     assert await element.do("isCrossSigned", element.user_id, element.device_id, True)
     assert await ours.is_cross_signed()
+
+
+async def test_an_invited_element_gets_the_classical_history_and_no_post_quantum_key(world, element):
+    alice, sam = await world.login("alice"), await world.login("sam", stock=True)
+    await alice.cross_sign()
+    await element.do("createIdentity", None)
+    room = await world.room(alice)
+    await alice.say(room, "post-quantum")
+    ok(await sam.join(room))
+    await world.sync(alice)
+    event_id = await alice.say(room, "classical")
+    assert ok(await alice.room_invite(room, element.user_id, share_history=True)).history_devices == [element.device_id]
+    await element.do("joinWithHistory", room)
+    assert (await element.do("read", event_id))["body"] == "classical"
+    assert len(await element.do("keys")) == 1
+
+
+async def test_elements_history_reaches_us_and_holds_our_shareable_sessions(world, element):
+    alice, carol = await world.people("alice", "carol")
+    await element.do("createIdentity", None)
+    await carol.cross_sign()
+    room = await room_with(world, element, alice)
+    await element.do("send", room, {"msgtype": "m.text", "body": "by Element"})
+    await element.do("read", await alice.say(room, "by Alice"))
+    await element.do("inviteWithHistory", room, carol.user_id)
+    ok(await carol.join(room))
+    await until(lambda: len(carol.texts) == 2, carol)
+    assert carol.labels == {"by Element": CLASSICAL, "by Alice": CLASSICAL}
+    assert {carol.shared_by(event) for event in carol.heard} == {element.user_id}

@@ -35,6 +35,13 @@ const commands = {
     await client.joinRoom(roomId);
     await eventually(() => client.getRoom(roomId)?.hasEncryptionStateEvent());
   },
+  async inviteWithHistory([roomId, userId]) {
+    await client.invite(roomId, userId, { shareEncryptedHistory: true });
+  },
+  async joinWithHistory([roomId]) {
+    await eventually(() => client.getRoom(roomId));
+    await client.joinRoom(roomId, { acceptSharedHistory: true });
+  },
   async send([roomId, content]) {
     return (await client.sendMessage(roomId, content)).event_id;
   },

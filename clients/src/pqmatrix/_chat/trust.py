@@ -7,8 +7,7 @@ from rich.console import Group
 from rich.text import Text
 
 from .. import IdentityState, UserIdentity, VerificationResult
-from .._nio.health import query_devices
-from .._nio.known_identities import known_identities
+from .._nio.health import known_identities, query_devices
 from .._session.errors import Failure
 from .._session.people import changed_identity, own_fingerprint, shortfall, state_of
 from .._session.verification import Verification, VerificationError

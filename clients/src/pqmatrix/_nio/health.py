@@ -1,12 +1,14 @@
 """What the command and the chat need of the machine, beyond the public client."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import nio
+from nio.crypto import OlmDevice
 
 from .._machine import MODULE_PREFIX, RequestFailed
-from .._types import Blocker, VaultError
+from .._types import Blocker, UserIdentity, VaultError
 from .client import AsyncClient
 from .failures import http_status as http_status
 
@@ -66,3 +68,14 @@ async def has_recovery_key(client: AsyncClient, *, vault_only: bool = False) -> 
 async def account_key_of(client: AsyncClient, recovery_key: str) -> str:
     """The key of the account's secret storage, which Element calls the recovery key."""
     return await client._run_cross_signing(client._online().machine.own_keys.account_key(recovery_key))
+
+
+def known_identities(client: AsyncClient, user_ids: Iterable[str]) -> list[UserIdentity]:
+    """By the last query for each user's devices, sorted by user."""
+    people = client._loaded().machine.people
+    return [people.known_identity(user_id) for user_id in sorted(set(user_ids))]
+
+
+def has_cross_signature(client: AsyncClient, device: OlmDevice) -> bool:
+    """By the identity that the server shows for its owner, whether or not that is the pinned one."""
+    return bool((row := client._loaded().olm.device_store.row(device)) and row.signed_by)

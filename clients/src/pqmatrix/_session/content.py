@@ -12,6 +12,7 @@ _TEXT_TYPES = ("m.text", "m.notice", "m.emote")
 # Most clients still send polls and their text under the names of the proposals.
 _UNSTABLE_POLL = "org.matrix.msc3381.poll."
 _UNSTABLE_TEXT = "org.matrix.msc1767.text"
+_VERIFICATION = "m.key.verification."
 _LONGEST_TYPE = 100
 
 
@@ -83,6 +84,8 @@ def read_content(event_type: str, content: dict[str, Any]) -> Content:
             return Content(Kind.POLL_ANSWER, ", ".join(choices), "" if choices else "no choice", choices=choices)
         case "m.poll.end", _:
             return Content(Kind.POLL_END, _text(content), "the end of a poll")
+        case step, _ if step.startswith(_VERIFICATION):
+            return Content(Kind.OTHER, "", "a step of a verification")
     return Content(Kind.OTHER, _text(content), f"an event that pqmatrix cannot show in full: {_quoted(event_type)}")
 
 
@@ -95,6 +98,8 @@ def _message(content: dict[str, Any]) -> Content:
         return Content(Kind.FILE, body or attachment.name, "", msgtype, attachment)
     if msgtype == "m.location" and isinstance(geo_uri := content.get("geo_uri"), str):
         return Content(Kind.LOCATION, body, "a location", msgtype, geo_uri=geo_uri)
+    if msgtype == _VERIFICATION + "request":
+        return Content(Kind.OTHER, body, "a request to verify", msgtype)
     if msgtype in (*_TEXT_TYPES, *_FILE_TYPES, "m.location", None):
         return Content(Kind.OTHER, body, "a malformed message, which pqmatrix cannot show in full", msgtype)
     return Content(Kind.OTHER, body, f"a message that pqmatrix cannot show in full: {_quoted(msgtype)}", msgtype)

@@ -7,6 +7,7 @@ import nio
 from nio.crypto import OlmDevice, SasState
 
 from .._nio.client import AsyncClient
+from .._nio.health import has_cross_signature
 from .._nio.verification import handle, outcome
 from .._types import IdentityState
 from .device_verification import DeviceVerification
@@ -65,7 +66,11 @@ class Verifier:
         theirs, ours = [(await client.user_identity(user)).state for user in (user_id, client.user_id)]
         if waiting := self.take_request(lambda asker: asker.user_id == user_id):
             return waiting
-        if theirs is IdentityState.NONE:
+        # Stock nio answers no request. A person's only device that they have not signed cannot vouch for them anyway.
+        is_bot = len(devices) == 1 and not (
+            is_post_quantum(client, devices[0]) or has_cross_signature(client, devices[0])
+        )
+        if theirs is IdentityState.NONE or (is_bot and user_id != client.user_id):
             return await self.verify_device(only_device(devices))
         # Their client may be Element, which answers only a request, so we send one even for a single device.
         device = only_device(devices) if ours is IdentityState.NONE else None

@@ -3,8 +3,7 @@
 from nio.crypto import OlmDevice
 
 from ... import AsyncClient, UserIdentity
-from ..._nio.health import query_devices
-from ..._nio.known_identities import known_identities
+from ..._nio.health import known_identities, query_devices
 from ..._session.errors import Cause, Failure, ok
 from ..._session.labels import trust_of
 from ..._session.people import is_post_quantum, own_fingerprint, state_of
