@@ -37,12 +37,17 @@ pub struct KeyBox {
 }
 
 impl KeyBox {
-    /// The slots of an `earlier` box also open the new one. Its ML-DSA key stays only if the master key does.
+    /// The ML-DSA key of an `earlier` box stays only if the master key does. Its slots open the new box only if
+    /// the storage key stays, since one of them is under that key.
     pub fn new(master: [u8; 32], storage_key: &StorageKey, earlier: Option<&Self>) -> Result<Self> {
         let keep_or_draw =
             |secret: Option<&Secret>| secret.map_or_else(Secret::random, |s| Secret::from_slice(s.expose()));
         Ok(Self {
-            box_key: keep_or_draw(earlier.map(|earlier| &earlier.box_key))?,
+            box_key: keep_or_draw(
+                earlier
+                    .filter(|earlier| earlier.storage_key.expose() == storage_key.expose())
+                    .map(|earlier| &earlier.box_key),
+            )?,
             master,
             seed: keep_or_draw(
                 earlier.filter(|earlier| earlier.master == master).map(|earlier| &earlier.seed),

@@ -17,6 +17,7 @@ use crate::signing::{Event, Signer, verify_attestation};
 use crate::symmetric::Secret;
 use crate::vault::Vault;
 
+mod person;
 mod pq_ratchet;
 
 const SUITES: [u8; 3] = [1, 2, 3];

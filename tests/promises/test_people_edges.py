@@ -68,6 +68,29 @@ async def test_a_revoked_devices_store_cannot_make_a_person_verified(world):
     assert (state, mallory.texts) == (IdentityState.PINNED, [])
 
 
+async def test_after_a_revocation_old_signatures_stay_and_a_renewal_makes_new_ones_count(world):
+    lost, laptop, phone = map(world.open, await register(world, 3))
+    alice, carol, key = *await world.people("alice", "carol"), new_recovery_key()
+    for device in (lost, laptop, phone):
+        await device.set_up(key)
+    for person in (alice, carol):
+        await person.cross_sign()
+    await compare(laptop, alice)
+    assert await state_of(phone, alice) is IdentityState.VERIFIED
+
+    await laptop.revoke_device(laptop.device_of(lost), key)
+    await phone.user_identity(phone.user_id)
+    await compare(laptop, carol)
+    assert [await state_of(phone, person) for person in (alice, carol)] == [
+        IdentityState.VERIFIED,
+        IdentityState.PINNED,
+    ]
+
+    await laptop.cross_sign(key, renew=True, password=PASSWORD)
+    await world.sync(laptop, laptop)
+    assert {await state_of(phone, person) for person in (alice, carol)} == {IdentityState.VERIFIED}
+
+
 @pytest.mark.parametrize("has_identity", [False, True])
 async def test_our_own_fingerprint_is_never_the_servers_word(world, has_identity):
     alice, bob = await world.people("alice", "bob")

@@ -90,7 +90,7 @@ class StorageKey:
 @final
 class KeyBox:
     def __new__(cls, master: CrossSigningKey, storage_key: StorageKey, earlier: KeyBox | None) -> KeyBox:
-        """The slots of an `earlier` box open this one too. Its ML-DSA key stays only if the master key does."""
+        """An `earlier` box's ML-DSA key stays only if the master key does, and its slots if the storage key does."""
 
     @staticmethod
     def unlock(slot: bytes, secret: bytes, content: bytes) -> KeyBox: ...

@@ -141,7 +141,7 @@ class IdentityState(Enum):
 class UserIdentity:
     user_id: str
     state: IdentityState
-    # Of the identity that the server shows now, if there is one. Pass your own on only while it is `VERIFIED`.
+    # Of the identity that the server shows now, if there is one. Your own is None unless it is `VERIFIED`.
     fingerprint: str | None
     # Whether the verification covers the person's ML-DSA key, and so counts in `authenticated` rooms.
     post_quantum: bool

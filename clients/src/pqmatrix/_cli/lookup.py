@@ -50,7 +50,7 @@ class Lookup:
         if room and not names.is_user(self.client, name):
             return None
         user_id = names.user_id(self.client, name)
-        if room and getattr(await self.client.get_profile(user_id), "status_code", None) == "M_NOT_FOUND":
+        if room and not self.direct.rooms_with(user_id) and await is_unknown(self.client, user_id):
             return None
         if room:
             raise Failure(f"{name} fits a user and a room; write {user_id} or {room.room_id}", Cause.USAGE)

@@ -113,7 +113,7 @@ class Parts:
         self.decryption = Decryption(context, rooms, inbound, labels, Replays(context), missing)
         self.late_events = LateEvents(context, self.decryption)
 
-        self.unreachable = unreachable = UnreachableUsers(context, outbound)
+        self.unreachable = unreachable = UnreachableUsers(context, certificates, outbound)
         messages = KeyMessages(context, rooms, module, prekeys, peer_keys, channels, olm, epochs, inbound)
         self.delivery = delivery = Delivery(context, claims, messages, queue)
         choice = SessionChoice(
@@ -127,7 +127,7 @@ class Parts:
         self.history = giver = HistoryGiver(
             context, lists, certificates, rooms, tracker, stock, peer_keys, channels, olm, queue, epochs, inbound
         )
-        taker = HistoryTaker(context, rooms, sealed_keys, shared)
+        taker = HistoryTaker(context, lists, rooms, sealed_keys, shared)
 
         answers = Answers(context, rooms, signers, inbound, shared, sealed_keys)
         self.outgoing_requests = outgoing = OutgoingRequests(

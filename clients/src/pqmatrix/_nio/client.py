@@ -147,7 +147,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods, PeopleMethods, Verification
     async def logout(self, all_devices: bool = False) -> nio.LogoutResponse | nio.LogoutError:
         await self._finish_upkeep()
         await self._last_backup()
-        return await super().logout(all_devices)  # type: ignore[no-any-return]
+        return await super().logout(all_devices)
 
     async def send_to_device_messages(self) -> list[nio.ToDeviceResponse | nio.ToDeviceError]:
         """Also waits for the keys and key requests that the last sync has set going."""

@@ -152,7 +152,7 @@ class SyncLoop(MachineAccess):
         try:
             if self._crypto:
                 await self._crypto.driver.stop()
-            await super().close()  # type: ignore[no-untyped-call]
+            await super().close()
         finally:
             if self._crypto:
                 self._crypto.machine.close()

@@ -124,6 +124,8 @@ SIGNERS_OF_A_MASTER_KEY = 8
 
 # A bundle of this size holds about 100,000 keys, or 13,000 of an authenticated room. Synapse takes 50 MB.
 MAX_BUNDLE_BYTES = 32_000_000
+# JSON values in a classical one. A key has about 12.
+MAX_BUNDLE_VALUES = 1_500_000
 BUNDLE_TIMEOUT = 5 * MINUTE
 # An honest inviter sends one for each invitation.
 BUNDLES = Rate(4, DAY)  # for each room

@@ -46,9 +46,9 @@ MALFORMED = (BadInput, CryptoError, msgspec.DecodeError, UnicodeError, Recursion
 _NAME_LENGTH = 512
 Name = Annotated[str, Meta(max_length=_NAME_LENGTH)]
 # These two are narrow, so that the names in our requests cannot make a request too large to send.
-RoomId = Annotated[str, Meta(pattern=r"^[!-~]{1,255}$")]
-KeyName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+/]{43}$")]
-MediaUrl = Annotated[str, Meta(pattern=r"^mxc://[A-Za-z0-9\[][A-Za-z0-9.:\[\]-]{0,254}/[A-Za-z0-9_-]{1,255}$")]
+RoomId = Annotated[str, Meta(pattern=r"^[!-~]{1,255}\Z")]
+KeyName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+/]{43}\Z")]
+MediaUrl = Annotated[str, Meta(pattern=r"^mxc://[A-Za-z0-9\[][A-Za-z0-9.:\[\]-]{0,254}/[A-Za-z0-9_-]{1,255}\Z")]
 Time = Annotated[int, Meta(ge=0, le=2**53)]
 Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 

@@ -7,7 +7,7 @@ that is known to be random opens the box: the vault's recovery key, or an accoun
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct
 from unpaddedbase64 import encode_base64
 
 from ..._core import CrossSigningKey, KeyBox, StorageKey
@@ -33,6 +33,8 @@ class Found(NamedTuple):
     record: _Record
     # None if there is no box, or none of the secrets opens it.
     opened: KeyBox | None = None
+    # The recovery key, if that is what opened it.
+    recovery_key: str | None = None
 
     @property
     def has_recovery_slot(self) -> bool:
@@ -56,21 +58,22 @@ class KeyBoxes(Part):
             slot, secret = (record.recovery_key, key.encode()) if key else (record.account_key, read_account_key(typed))
             with suppress(*wire.MALFORMED):
                 content = wire.from_base64(record.content)
-                return Found(record, KeyBox.unlock(wire.from_base64(slot), self._bound(secret or b""), content))
+                box = KeyBox.unlock(wire.from_base64(slot), self._bound(secret or b""), content)
+                return Found(record, box, key)
         return Found(record) if record else NO_BOX
 
     def save(
         self, found: Found, master: CrossSigningKey, storage: StorageKey, recovery_key: str | None
     ) -> Flow[KeyBox]:
         """Keeps what it can of an opened box, and otherwise starts a new one. `recovery_key` will open it too."""
-        box, record = KeyBox(master, storage, found.opened), found.record if found.opened else _Record()
-        account_key = storage.export()
-        record = structs.replace(
-            record,
+        box, account_key = KeyBox(master, storage, found.opened), storage.export()
+        keeps_slots = found.opened and found.opened.storage_key.export() == account_key
+        record = _Record(
             content=encode_base64(box.content()),
+            recovery_key=found.record.recovery_key if keeps_slots else "",
             account_key=encode_base64(box.slot(self._bound(account_key))) if is_drawn(account_key) else "",
         )
-        if key := recovery_key and read_recovery_key(recovery_key):
+        if key := (recovery_key and read_recovery_key(recovery_key)) or found.recovery_key:
             record.recovery_key = encode_base64(box.slot(self._bound(key.encode())))
         yield from account_data.put(self._context.me.user_id, _NAME, record)
         return box

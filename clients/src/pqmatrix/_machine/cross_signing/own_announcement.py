@@ -28,15 +28,17 @@ class OwnAnnouncement(Part):
     def publish(self, master: CrossSigningKey, box: KeyBox | None) -> Flow[None]:
         """Without the box, a certificate by the pinned ML-DSA key stays."""
         me, state, own = self._context.me, self._state, self._people.own
+        assert own
         copy = (yield from account_data.get(me.user_id, _COPY, _Copy)) or _Copy()
         earlier = Announcement.verify(copy.announcement, me.user_id, master.public)
         with self._store.transaction():
-            self._people.revoke(me.user_id, list(reversed(earlier.revoked)) if earlier else [])
+            self._people.revoke(own, list(reversed(earlier.revoked)) if earlier else [])
             if box:
                 state.certificate, state.certified_by = box.certify(me.encoded), box.key_hash
-            elif not (own and own.ml_dsa == state.certified_by):
+            elif own.ml_dsa != state.certified_by:
                 state.certificate = state.certified_by = b""
-            revoked = self._store.people.revoked(me.user_id)
+            # Only the first ones are listed, and the user-signing key must stay among them while it is in use.
+            revoked = sorted(self._store.people.revoked(me.user_id), key=lambda key: key != own.user_signing)
             announcement = Announcement(max(self._context.now(), 0), state.certified_by, revoked)
             text = announcement.sign(me.user_id, master) if revoked or state.certificate else ""
             state.announcement_due |= text != state.announcement

@@ -164,8 +164,7 @@ class CrossSigning(Part):
         self, order: Order, master: CrossSigningKey, storage: Unlocked, found: Found, *, is_new: bool
     ) -> Flow[None]:
         """Pin the keys that we now hold, and publish this device's certificate if there is an ML-DSA key."""
-        if self._people.is_former_master(master.public):
-            raise CrossSigningError("The server shows keys that this account has replaced since")
+        self._refuse_former(master)
         box, is_drawn_key = found.opened, is_drawn(storage.key.export())
         # A box that we cannot open is started afresh only on request, since peers see that as a change.
         if order.one_key or (box and box.master != master.public) or (is_new and is_drawn_key):
@@ -175,6 +174,10 @@ class CrossSigning(Part):
             self._people.hold_own(master.public, box.key_hash if box else b"", proof)
             self._device_lists.mark_stale([self._context.me.user_id])
         yield from self._announcement.publish(master, box)
+
+    def _refuse_former(self, master: CrossSigningKey) -> None:
+        if self._people.is_former_master(master.public):
+            raise CrossSigningError("The server shows keys that this account has replaced since")
 
     def _sign_with_stored_key(self, key: CrossSigningKey) -> Flow[None]:
         yield from self._sign_devices(key, {})
@@ -188,7 +191,10 @@ class CrossSigning(Part):
     def _renew(
         self, published: Published, storage: Unlocked, master: CrossSigningKey, password: str | None
     ) -> Flow[None]:
-        """A new self-signing key under the same master key, which signs all that the old one did, and us."""
+        """A new self-signing key under the same master key, which signs all that the old one did, and us.
+
+        A revoked user-signing key is replaced too.
+        """
         # The stored key, not one that the server names. It is overwritten last, so a retry finds the same devices.
         old, user_id = (yield from self._storage.load(storage, _SELF_SIGNING)).public, self._context.me.user_id
         signed = {name: keys for name, keys in published.other_devices.items() if is_signed(keys, user_id, old, old)}
@@ -196,7 +202,12 @@ class CrossSigning(Part):
         signed = {
             name: keys for name, keys in signed.items() if str(dig(keys, "keys", f"ed25519:{name}")) not in revoked
         }
-        yield from self._uploads.keys({"self_signing": key}, master, password)
+        others = {"user_signing": CrossSigningKey()} if published.user_signing_key in revoked else {}
+        yield from self._uploads.keys({"self_signing": key, **others}, master, password)
+        for user_signing in others.values():
+            yield from self._storage.store(storage, "m.cross_signing.user_signing", user_signing)
+            if self._state.user_signing_key:
+                self._user_signing.keep(user_signing)
         yield from self._sign_devices(key, signed)
         yield from self._storage.store(storage, _SELF_SIGNING, key)
 
@@ -246,7 +257,10 @@ class CrossSigning(Part):
     def _revoke(self, device: Device, secret: str) -> Flow[None]:
         published, storage = yield from self._unlock(secret)
         master = yield from self._load(storage, "master", published.master_key)
+        self._refuse_former(master)
         with self._store.transaction():
-            self._people.hold_own(master.public, b"", Proof.HELD)
-            self._people.revoke(device.user_id, [device.ed25519])
+            own = self._people.hold_own(master.public, b"", Proof.HELD)
+            # The device may have kept the user-signing key.
+            keys = (own.user_signing, published.user_signing_key, device.ed25519)
+            self._people.revoke(own, [key for key in keys if key])
         yield from self._announcement.publish(master, None)

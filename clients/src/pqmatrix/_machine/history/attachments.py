@@ -3,11 +3,11 @@
 import hashlib
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 from unpaddedbase64 import encode_base64
 
 from ..._core import encrypt_attachment
-from ..base import wire
+from ..base import limits, wire
 
 _Base64 = Annotated[str, Meta(max_length=64)]
 
@@ -34,8 +34,15 @@ class BundleContent(Struct):
     file: _File
 
 
-class BundleFile(Struct):
+class _BundleFile(Struct):
     room_keys: list[Any] = []
+
+
+def read_entries(plaintext: bytes) -> list[object]:
+    """Unchecked. Values are counted first, since a tiny one takes far more memory than text."""
+    if sum(map(plaintext.count, b",[{")) > limits.MAX_BUNDLE_VALUES:
+        raise wire.BadInput("too many values")
+    return json.decode(plaintext, type=_BundleFile).room_keys
 
 
 def encrypt(plaintext: bytes) -> tuple[bytes, dict[str, Any]]:

@@ -160,6 +160,9 @@ class HistoryGiver(Part):
         if self._rooms.get(room_id).floor != floor:
             return
         devices, encoded = self._still_owed(room_id, list(prekeys)), {d.id: key.encoded for d, key in prekeys.items()}
+        # A rekey may have withdrawn a key during the upload. That device stays owed.
+        usable = {row[0]: row[1] for row in self._store.rotating_keys.usable(encoded)}
+        devices = [device for device in devices if usable.get(device.id) == encoded[device.id]]
         wraps = keyring.wrap(epoch.secret, [(device.descriptor, encoded[device.id]) for device in devices])
         messages = [
             (d, wire.Bundle(epoch.id, epoch.grant(wrap), url)) for d, wrap in zip(devices, wraps, strict=True) if wrap

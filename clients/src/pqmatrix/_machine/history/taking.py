@@ -19,18 +19,21 @@ from ..base.wire import NO_USER, BadInput, BundleEntry, Shared
 from ..context import Part
 from ..group.shared_keys import SharedKeys
 from ..homeserver import media
+from ..identities.device_lists import DeviceLists
 from ..receiving.sealed_keys import SealedKeys
 from ..rooms.state import Rooms
 from ..store.bundles import Offer
 from ..store.devices import Device
-from ..store.trust import Pin
-from .attachments import BundleContent, BundleFile
+from ..store.trust import Pin, is_verified
+from .attachments import BundleContent, read_entries
 
-_Entries = Iterator[tuple[BundleEntry, StoredKey]]
+# None stands for an entry that is skipped, so that junk too is read in batches.
+_Entries = Iterator[tuple[BundleEntry, StoredKey] | None]
 
 
 @dataclass
 class HistoryTaker(Part):
+    _device_lists: DeviceLists
     _rooms: Rooms
     _sealed_keys: SealedKeys
     _shared: SharedKeys
@@ -90,6 +93,10 @@ class HistoryTaker(Part):
                 self._store.bundles.delete_offer(offer)
 
     def _take(self, offer: Offer) -> Flow[None]:
+        self._device_lists.mark_stale([offer.sender])
+        yield from self._device_lists.refresh([offer.sender])
+        if self._must_be_signed(offer.sender) and not self._store.users.is_current(offer.sender):
+            raise RequestFailed(f"The server of {offer.sender!r} does not list their devices")
         self._check_sender(offer)
         try:
             data = yield from media.download(offer.url)
@@ -100,14 +107,12 @@ class HistoryTaker(Part):
             raise BadInput(str(error)) from None
         self._throttles.allow(f"bundles {offer.room_id}", limits.BUNDLES)
         self._check_sender(offer)
-        entries = (
-            self._open_classical(offer, data)
-            if offer.device is None
-            else (yield from self._open(offer, offer.device, data))
+        entries = yield from (
+            self._open_classical(offer, data) if offer.device is None else self._open(offer, offer.device, data)
         )
         while batch := list(islice(entries, limits.KEYS_PER_COMMIT)):
             with self._store.transaction():
-                for entry, key in batch:
+                for entry, key in filter(None, batch):
                     # The label holds only if the bundle's own path was as strong.
                     suite = entry.suite if strength(entry.suite) <= strength(offer.suite) else 0
                     shared = Shared(offer.sender, entry.origin.user_id, suite, entry.signer)
@@ -121,9 +126,19 @@ class HistoryTaker(Part):
         identities = [d for d in self._store.devices.with_ed25519(offer.ed25519) if d.user_id == offer.sender]
         if any(device.is_blocked for device in identities):
             raise BadInput("its device is blocked or revoked")
+        is_signed = any(device.standing.signed or device.standing.verified for device in identities)
+        if self._must_be_signed(offer.sender) and not is_signed:
+            raise BadInput("they have not signed its device")
         is_proved = offer.authenticated and any(d.id == offer.device and d.pin != Pin.VIOLATION for d in identities)
         if self._rooms.get(offer.room_id).is_authenticated and not is_proved:
             raise BadInput("the room is authenticated, and it did not come from a device that proved itself by ML-DSA")
+
+    def _must_be_signed(self, inviter: str) -> bool:
+        """The history is shown as the inviter's word. Where our user relies on their identity, it must be theirs."""
+        person, own = map(self._store.people.get, (inviter, self._context.me.user_id))
+        return bool(
+            person and person.master and (self._context.settings.trust != "devices" or is_verified(person, own))
+        )
 
     def _open(self, offer: Offer, device: int, data: bytes) -> Flow[_Entries]:
         keyring, sender = self._context.keyring, self._store.devices.get(device).descriptor
@@ -137,13 +152,23 @@ class HistoryTaker(Part):
             raise BadInput("the file is not the one that was offered")
         return ((msgspec.msgpack.decode(metadata, type=BundleEntry), key) for metadata, key in entries)
 
-    def _open_classical(self, offer: Offer, data: bytes) -> _Entries:
-        if hashlib.sha256(data).digest() != offer.sha256:
-            raise BadInput("the file is not the one that was offered")
+    def _open_classical(self, offer: Offer, data: bytes) -> Flow[_Entries]:
         keyring = self._context.keyring
-        for raw in msgspec.json.decode(keyring.decrypt_attachment(offer.secret, data), type=BundleFile).room_keys:
+
+        def unpack() -> list[object] | None:
             with suppress(*wire.MALFORMED):
-                entry = ExportedKey.from_json(raw)
-                if entry.room_id == offer.room_id:
-                    origin = wire.Origin(NO_USER, entry.origin.curve25519, entry.origin.ed25519)
-                    yield BundleEntry(origin, 0, entry.post_quantum_only, None), keyring.import_key(entry.session_key)
+                if hashlib.sha256(data).digest() == offer.sha256:
+                    return read_entries(keyring.decrypt_attachment(offer.secret, data))
+            return None
+
+        if (entries := (yield from compute(unpack))) is None:
+            raise BadInput("the file is not the one that was offered, or is no bundle")
+        return (self._import(offer.room_id, raw) for raw in entries)
+
+    def _import(self, room_id: str, raw: object) -> tuple[BundleEntry, StoredKey] | None:
+        with suppress(*wire.MALFORMED):
+            if (entry := ExportedKey.from_json(raw)).room_id == room_id:
+                origin = wire.Origin(NO_USER, entry.origin.curve25519, entry.origin.ed25519)
+                key = self._context.keyring.import_key(entry.session_key)
+                return BundleEntry(origin, 0, entry.post_quantum_only, None), key
+        return None

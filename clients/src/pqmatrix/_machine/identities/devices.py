@@ -42,7 +42,13 @@ class Devices(Part):
             device = _find(identity, namesakes) or self._add(identity, taken)
             self._list(device, [other for other in namesakes if other.id != device.id], display_name)
         present = {identity.device_id for identity in identities} | unverifiable
-        self._store.devices.unlist(device for device in known if device.device_id not in present)
+        self._unlist([device for device in known if device.device_id not in present])
+
+    def _unlist(self, devices: list[Device]) -> None:
+        """An inviter may have given one of them a shareable session of ours without our knowing."""
+        if listed := [device for device in devices if device.is_listed]:
+            self._store.devices.unlist(listed)
+            self._store.outbound.end_shareable_with(listed[0].user_id)
 
     def _add(self, identity: Identity, taken: "_Taken") -> Device:
         try:
@@ -70,7 +76,7 @@ class Devices(Part):
                     "Device %r of %r was post-quantum and now is not; it gets no keys", device.device_id, device.user_id
                 )
         # A pinned identity stays in use beside the classical one that claims its place.
-        self._store.devices.unlist(other for other in others if not (downgraded and other.is_post_quantum))
+        self._unlist([other for other in others if not (downgraded and other.is_post_quantum)])
         listed = device._replace(listing=Listing.LISTED, trust=trust, downgraded=downgraded, display_name=display_name)
         if listed != device:
             self._store.devices.update(listed)

@@ -29,10 +29,10 @@ class People(Part):
         state = IdentityState.VERIFIED if trust.is_verified(person, self.own) else IdentityState.PINNED
         state, ml_dsa = IdentityState.CHANGED if person.has_changed else state, person.current_ml_dsa
         is_post_quantum = state is IdentityState.VERIFIED and bool(person.is_ml_dsa_proved)
-        # Others will take our word for our own keys, so we leave out one that we have only from the server.
-        if user_id == self._context.me.user_id and state is IdentityState.VERIFIED and not is_post_quantum:
-            ml_dsa = b""
         shown = fingerprints.show(_fingerprint(person, ml_dsa)) if person.published_master else None
+        # Others will take our word for our own keys, so we leave out whatever we have only from the server.
+        if user_id == self._context.me.user_id and not is_post_quantum:
+            shown = fingerprints.show(_fingerprint(person, b"")) if state is IdentityState.VERIFIED else None
         return UserIdentity(user_id, state, shown, is_post_quantum, is_current)
 
     def trusted_senders(self, user_ids: Iterable[str]) -> set[str]:
@@ -50,7 +50,7 @@ class People(Part):
             published_master=published.master,
             self_signing=published.self_signing,
             user_signing=published.user_signing,
-            signed_by=published.signed_by,
+            signed_by=self._valid_signers(before, published),
         )
         announced = sorted(published.announcements.values(), key=lambda announcement: announcement.date)
         keys = [each.ml_dsa for each in announced if each.ml_dsa and each.ml_dsa not in _former(person)]
@@ -59,7 +59,7 @@ class People(Part):
             person = _pinned(person, b"")
         if person.published_master == person.master:
             person = _with_ml_dsa_keys(person, keys)
-            self.revoke(user_id, [key for announcement in announced for key in reversed(announcement.revoked)])
+            self.revoke(person, [key for announcement in announced for key in reversed(announcement.revoked)])
         self._note_devices(person, published)
         if person != before:
             self._store.people.save(person)
@@ -67,13 +67,21 @@ class People(Part):
             logger.warning("The identity of %r has changed", user_id)
             self._context.events.append(IdentityChanged(user_id))
 
-    def revoke(self, user_id: str, keys: list[str]) -> None:
-        """Past the limit we take only the keys of devices that we know, so that junk cannot keep one of those out."""
-        held = set(self._store.people.revoked(user_id)) if keys else set()
+    def revoke(self, person: Person, keys: list[str]) -> None:
+        """For keys that the pinned master key has revoked.
+
+        Past the limit we take only the keys of devices that we know, so that junk cannot keep one of those out.
+        """
+        user_id, rows = person.user_id, self._store.people
+        held = set(rows.revoked(user_id)) if keys else set()
         if new := [key for key in dict.fromkeys(keys) if key not in held]:
             known = {device.ed25519 for device in self._store.devices.of_user(user_id)}
             room = max(0, limits.KEPT_REVOCATIONS - len(held))
-            self._store.people.revoke(user_id, (key for place, key in enumerate(new) if place < room or key in known))
+            new = [key for place, key in enumerate(new) if place < room or key in known]
+        if new:
+            self._store.outbound.end_shareable_with(user_id)
+        if keys:
+            rows.revoke(user_id, [*held.intersection(keys), *new], "" if person.proof else person.master)
 
     def verify(self, user_id: str, typed: str) -> None:
         """A comparison replaces any earlier pin. A mismatch raises `ValueError`."""
@@ -83,23 +91,18 @@ class People(Part):
         is_same_master = person.published_master == person.master
         keys = {*self._announced(user_id), person.current_ml_dsa, person.ml_dsa if is_same_master else b""} - {b""}
         if ml_dsa := next((key for key in keys if _fingerprint(person, key) == fingerprint), None):
-            person = _pinned(person, ml_dsa, keys)._replace(proof=Proof.COMPARED, is_ml_dsa_proved=True)
-            self._store.people.save(person)
+            self._prove(_pinned(person, ml_dsa, keys)._replace(is_ml_dsa_proved=True), Proof.COMPARED)
         elif _fingerprint(person, b"") != fingerprint:
             raise ValueError(f"That is not the fingerprint of {user_id!r}")
-        elif not self.verify_master_key(user_id, person.published_master):
+        elif not self._verify_published_master(person):
             raise ValueError(f"That fingerprint leaves out the post-quantum key of {user_id!r}, which has changed")
 
     def verify_master_key(self, user_id: str, master: str) -> bool:
-        """For a comparison that does not cover the ML-DSA key, and so cannot settle which of two is right."""
+        """After emoji. A quantum attacker can forge those, so they replace no ML-DSA key that has been proved."""
         person = self._store.people.get(user_id)
         if person is None or not master or master != person.published_master:
             return False
-        if master != person.master:
-            person = _pinned(person, person.published_ml_dsa, self._announced(user_id))
-        if not person.has_changed:
-            self._store.people.save(person._replace(proof=Proof.COMPARED))
-        return not person.has_changed
+        return not (person.has_changed and person.is_ml_dsa_proved) and self._verify_published_master(person)
 
     def accept_change(self, user_id: str) -> None:
         """Pins what the last query showed, unverified."""
@@ -109,7 +112,7 @@ class People(Part):
     def is_former_master(self, master: str) -> bool:
         return bool((own := self.own) and wire.from_base64(master) in _former(own))
 
-    def hold_own(self, master: str, ml_dsa: bytes, proof: Proof) -> None:
+    def hold_own(self, master: str, ml_dsa: bytes, proof: Proof) -> Person:
         """This device has the secret of our master key, and of `ml_dsa` if that is given."""
         person = self.own or Person(self._context.me.user_id, master)
         if person.published_master != master:
@@ -119,7 +122,27 @@ class People(Part):
             person = _pinned(person, ml_dsa, self._announced(person.user_id))._replace(is_ml_dsa_proved=True)
         elif person.master != master:
             person = _pinned(person, b"")
-        self._store.people.save(person._replace(proof=proof))
+        return self._prove(person, proof)
+
+    def _verify_published_master(self, person: Person) -> bool:
+        """For a comparison that does not cover the ML-DSA key, and so cannot settle which of two is right."""
+        if person.published_master != person.master:
+            person = _pinned(person, person.published_ml_dsa, self._announced(person.user_id))
+        if not person.has_changed:
+            self._prove(person, Proof.COMPARED)
+        return not person.has_changed
+
+    def _prove(self, person: Person, proof: Proof) -> Person:
+        self._store.people.save(person := person._replace(proof=proof))
+        self._store.people.settle_revocations(person.user_id, person.master)
+        return person
+
+    def _valid_signers(self, before: Person | None, published: Published) -> str:
+        """A thief may have a revoked user-signing key. Only the signatures that we had already seen still count."""
+        seen = before.signed_by.split() if before and before.published_master == published.master else []
+        signers = published.signed_by.split()
+        revoked = self._store.people.revoked(self._context.me.user_id) if signers else []
+        return " ".join(key for key in signers if key in seen or key not in revoked)
 
     def _was_verified_elsewhere(self, person: Person) -> bool:
         """Our user has signed the new master key elsewhere. That rests on Ed25519, so it unpins no ML-DSA key."""
@@ -165,9 +188,13 @@ def _with_ml_dsa_keys(person: Person, keys: list[bytes]) -> Person:
 
 
 def _pinned(person: Person, ml_dsa: bytes, others: Iterable[bytes] = ()) -> Person:
-    """Pins the published master key with this ML-DSA key, unverified. Every other key counts as replaced."""
+    """Pins the published master key with this ML-DSA key, unverified. Every other key counts as replaced.
+
+    Without a published key nothing does, since the server may only be hiding the identity.
+    """
     kept = (b"", ml_dsa, wire.from_base64(person.published_master))
     replaced = [wire.from_base64(person.master), person.ml_dsa, person.rival_ml_dsa, *_former(person), *others]
+    replaced = replaced if person.published_master else _former(person)
     former = islice((key for key in dict.fromkeys(replaced) if key not in kept), limits.KEPT_FORMER_KEYS)
     return person._replace(
         master=person.published_master,

@@ -60,7 +60,7 @@ class Sender(Part):
         self._rooms.check_encrypted(room_id)
         send, shared = self._new_send(room_id, False), self._store.outbound.live(room_id)
         # The caller's trust rule is that with which it shared the key.
-        send.may_be_shared = bool(shared and shared.shareable)
+        send.may_be_shared = self._may_be_shared(bool(shared and shared.shareable))
         flow = self._choice.choose(send)
         try:
             next(flow)
@@ -94,9 +94,12 @@ class Sender(Part):
         return served
 
     def _new_send(self, room_id: str, ignore_unverified: bool, *, rekey: bool = False) -> Send:
-        # What is meant for verified devices only must not reach others through an inviter.
-        may_be_shared = bool(ignore_unverified) and self._context.settings.trust != "verified"
+        may_be_shared = self._may_be_shared(bool(ignore_unverified))
         return Send(room_id, bool(ignore_unverified), rekey, self._tracker.last_sync, may_be_shared)
+
+    def _may_be_shared(self, ignore_unverified: bool) -> bool:
+        """What is meant for verified devices only must not reach others through an inviter."""
+        return ignore_unverified and self._context.settings.trust != "verified"
 
     def _in_turn(self, send: Send, use: Callable[[Choice], T]) -> Flow[T]:
         return self._jobs.in_turn(("send", send.room_id), self._send(send, use))

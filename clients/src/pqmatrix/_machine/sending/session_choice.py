@@ -193,10 +193,17 @@ class SessionChoice(Part):
 
     def _fits_sharing(self, session: OutboundSession, room: Room, recipients: Recipients, send: Send) -> bool:
         """An inviter may have given a shareable session to a device that we have only now come to exclude."""
-        if bool(session.shareable) != _is_shareable(room, send):
+        if bool(session.shareable) != self._is_shareable(room, recipients, send):
             return False
         excluded = {device.id for device, _ in recipients.excluded} if session.shareable else set()
         return not excluded or excluded <= self._store.shares.withheld(session.id)
+
+    def _is_shareable(self, room: Room, recipients: Recipients, send: Send) -> bool:
+        """Not while we distrust a device of someone who is invited: a second invitation would hand it the session."""
+        if not (send.may_be_shared and room.shares_history):
+            return False
+        distrusted = {device.user_id for device, obstacle in recipients.excluded if obstacle in _WITHHELD_CODES}
+        return not distrusted or all(self._store.rooms.members(room.room_id, among=distrusted).values())
 
     def _with_unknown_kem(self, draft: _Draft, attempt: Attempt) -> list[Device]:
         """The devices whose rotating key can change the choice, since it shows which KEM they use."""
@@ -209,6 +216,8 @@ class SessionChoice(Part):
     def _commit(self, draft: _Draft, send: Send) -> Choice:
         room, recipients = draft.room, draft.recipients
         unreachable = self._store.users.unanswered(draft.users)
+        if room.is_authenticated and recipients.excluded:
+            unreachable += self._certificates.awaited({device.user_id for device, _ in recipients.excluded})
         with self._store.transaction():
             # As in nio, a device that a send has ignored stays ignored.
             undecided = (d for d in recipients.devices if d.is_undecided(authenticated=False))
@@ -221,7 +230,10 @@ class SessionChoice(Part):
                 # Every sender must hear of a rekey, so it tries the devices that are backing off too.
                 self._store.shares.forget_failures(device.id for device in recipients.devices)
             session = draft.session or self._outbound.start(
-                room, epoch, post_quantum_only=not recipients.classical, shareable=_is_shareable(room, send)
+                room,
+                epoch,
+                post_quantum_only=not recipients.classical,
+                shareable=self._is_shareable(room, recipients, send),
             )
             self._outbound.add_recipients(session, draft.newcomers)
             self._unreachable.record(session, unreachable, ignore_unverified=send.ignore_unverified)
@@ -256,10 +268,6 @@ class SessionChoice(Part):
             if device.id in untold and device.address not in skipped
         ]
         self._queue.add("m.room_key.withheld", notices, session.id)
-
-
-def _is_shareable(room: Room, send: Send) -> bool:
-    return send.may_be_shared and bool(room.shares_history)
 
 
 def _take_try(send: Send, kind: str, most: int = limits.LOAD_TRIES) -> bool:

@@ -1,16 +1,18 @@
-"""Members whose devices we could not know when we sent. Each is recorded as a recipient in their place."""
+"""Members whose devices or certificates we could not get for a send. Each is recorded in place of those devices."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..context import Part
 from ..group.outbound import OutboundSessions
+from ..identities.certificates import Certificates
 from ..store.outbound import OutboundSession
 from ..store.shares import UnreachableUser
 
 
 @dataclass
 class UnreachableUsers(Part):
+    _certificates: Certificates
     _outbound: OutboundSessions
 
     def allow_reuse(self, session: OutboundSession, users: Collection[str], *, ignore_unverified: bool) -> bool:
@@ -27,11 +29,15 @@ class UnreachableUsers(Part):
 
     def admit(self) -> None:
         """Owe the key to the devices that are known by now."""
-        if not self._store.shares.has_reached():
+        if not (reached := self._store.shares.reached()):
             return
+        awaited = self._certificates.awaited({row.user_id for row in reached})
         with self._store.transaction():
-            for row in self._store.shares.take_reached():
-                if session := self._store.outbound.get(row.session):
+            for row in reached:
+                session = self._store.outbound.get(row.session)
+                if not (session and session.signed and row.user_id in awaited):
+                    self._store.shares.delete_unreachable(row)
+                if session:
                     devices = self._store.devices.listed([row.user_id])
                     admitted = [
                         device.id

@@ -101,9 +101,12 @@ class Device(NamedTuple):
         return is_usable and self.is_listed and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
 
 
+# A revocation also covers later keys under the device's id, since its thief can publish those.
 _SELECT = f"""SELECT {", ".join(Device._fields[:-1])},
     EXISTS (SELECT 1 FROM people WHERE people.user_id = devices.user_id),
-    EXISTS (SELECT 1 FROM revocations WHERE (user_id, ed25519) = (devices.user_id, devices.ed25519))
+    EXISTS (SELECT 1 FROM devices AS lost CROSS JOIN revocations USING (user_id, ed25519)
+        WHERE (lost.user_id, lost.device_id) = (devices.user_id, devices.device_id)
+        AND (lost.id = devices.id OR (lost.id < devices.id AND lost.listing != {Listing.NEVER})))
     FROM devices"""
 
 

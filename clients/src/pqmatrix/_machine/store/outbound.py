@@ -55,6 +55,12 @@ class OutboundRows(Tables):
     def end_if_shareable(self, room_id: str) -> None:
         self._end("room_id = ? AND shareable", room_id)
 
+    def end_shareable_with(self, user_id: str) -> None:
+        """In each room of this user's."""
+        self._end(
+            "shareable AND EXISTS (SELECT 1 FROM members WHERE (room_id, user_id) = (outbound.room_id, ?))", user_id
+        )
+
     def end_one(self, row_id: int) -> None:
         self._end("id = ?", row_id)
 

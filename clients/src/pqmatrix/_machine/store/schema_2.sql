@@ -136,7 +136,13 @@ CREATE TABLE people (
     signed_by TEXT NOT NULL
 );
 CREATE INDEX proved_people ON people (proof) WHERE proof;
-CREATE TABLE revocations (user_id TEXT NOT NULL, ed25519 TEXT NOT NULL, UNIQUE (user_id, ed25519));
+-- `unproved_master` is the master key that signed the revocation, for as long as we know it only by first sight.
+CREATE TABLE revocations (
+    user_id TEXT NOT NULL,
+    ed25519 TEXT NOT NULL,
+    unproved_master TEXT NOT NULL,
+    UNIQUE (user_id, ed25519)
+);
 -- The self-signing key that signed a device, the ML-DSA key that its listing names, and the one that certified it.
 ALTER TABLE devices ADD COLUMN signed_by TEXT NOT NULL DEFAULT '';
 ALTER TABLE devices ADD COLUMN announced BLOB NOT NULL DEFAULT x'';

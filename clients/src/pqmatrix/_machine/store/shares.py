@@ -16,7 +16,7 @@ _IS_NEEDED = """(first_index < next_index OR outbound.epoch IN (
 
 
 class UnreachableUser(NamedTuple):
-    """A member whose server gave no device list. Their devices become recipients from `first_index` once it does."""
+    """A member whose server gave no device list or certificate. Once it does, their devices get the key."""
 
     session: int
     user_id: str
@@ -145,13 +145,13 @@ class ShareRows(Tables):
     def add_unreachable(self, users: Iterable[UnreachableUser]) -> None:
         self._db.run_many(f"INSERT OR IGNORE INTO absent_readers ({_UNREACHABLE}) VALUES (?, ?, ?, ?)", users)
 
-    def has_reached(self) -> bool:
-        return self._db.exists(f"SELECT 1 FROM absent_readers WHERE {_IS_REACHED}")
-
-    def take_reached(self) -> list[UnreachableUser]:
+    def reached(self) -> list[UnreachableUser]:
         """Those whose device list has come."""
-        rows = self._db.run(f"DELETE FROM absent_readers WHERE {_IS_REACHED} RETURNING {_UNREACHABLE}")
+        rows = self._db.run(f"SELECT {_UNREACHABLE} FROM absent_readers WHERE {_IS_REACHED}")
         return list(map(UnreachableUser._make, rows))
+
+    def delete_unreachable(self, user: UnreachableUser) -> None:
+        self._db.run("DELETE FROM absent_readers WHERE session = ? AND user_id = ?", user.session, user.user_id)
 
     def failures(self, devices: Iterable[int]) -> dict[int, Undelivered]:
         sql = f"SELECT device, cause, failures, since FROM undelivered WHERE device IN {LIST}"
