@@ -210,6 +210,9 @@ class CrossSigning(Part):
                 self._user_signing.keep(user_signing)
         yield from self._sign_devices(key, signed)
         yield from self._storage.store(storage, _SELF_SIGNING, key)
+        if others:
+            yield from self._device_lists.refresh([user_id])
+            yield from self._user_signing.sign_verified()
 
     def _load(self, storage: Unlocked, usage: str, published_key: str) -> Flow[CrossSigningKey]:
         key = yield from self._storage.load(storage, f"m.cross_signing.{usage}")
