@@ -87,6 +87,7 @@ async def test_after_a_revocation_old_signatures_stay_and_a_renewal_makes_new_on
     ]
 
     await laptop.cross_sign(key, renew=True, password=PASSWORD)
+    await phone.user_identity(phone.user_id)
     assert {await state_of(phone, person) for person in (alice, carol)} == {IdentityState.VERIFIED}
 
 
