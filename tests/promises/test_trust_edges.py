@@ -2,7 +2,7 @@
 
 import pytest
 
-from pqmatrix import CrossSigningError, IdentityState, Settings, new_recovery_key
+from pqmatrix import CrossSigningError, IdentityState, Settings, Unreadable, new_recovery_key
 from pqmatrix._machine.base import wire
 from pqmatrix._machine.base.flows import call, client_path
 from support.hostile import run
@@ -94,7 +94,7 @@ async def test_a_signature_that_comes_in_one_answer_with_the_revocation_does_not
     assert phone.machine.people.known_identity(mallory.user_id).state is IdentityState.PINNED
 
 
-async def test_a_renewal_keeps_the_people_whom_only_the_lost_device_had_compared(world):
+async def test_a_renewal_drops_the_signatures_that_the_lost_device_made(world):
     (key, lost, new), alice = await set_up_account(world, 2), await world.login("alice")
     await alice.cross_sign()
     await compare(lost, alice)
@@ -102,7 +102,7 @@ async def test_a_renewal_keeps_the_people_whom_only_the_lost_device_had_compared
     await new.revoke_device(new.device_of(lost), key)
     assert await state_of(new, alice) is IdentityState.VERIFIED
     await new.cross_sign(key, renew=True, password=PASSWORD)
-    assert await state_of(new, alice) is IdentityState.VERIFIED
+    assert await state_of(new, alice) is IdentityState.PINNED
 
 
 async def test_a_renewal_that_broke_off_can_be_run_again(world):
@@ -177,3 +177,25 @@ async def test_an_awaited_certificate_gives_no_other_device_what_was_sent_while_
     await alice.say(room, "afterwards")
     await world.sync(alice, bob, alice, bob)
     assert bob.texts == ["afterwards"]
+
+
+async def test_a_certificate_that_comes_after_its_owner_left_opens_no_later_message(world):
+    alice, bob = await world.login("alice", pq=Settings(trust="cross-signed")), await world.login("bob")
+    room = await world.room(alice, bob, mode="authenticated")
+    await world.room(alice, bob)
+    await bob.cross_sign()
+    outage = fail_certificate_claims(world, alice)
+    await world.sync(bob, alice)
+    during = await alice.say(room, "during the outage")
+    ok(await bob.room_leave(room))
+    await world.sync(alice)
+    after = await alice.say(room, "after the leave")
+    outage.remove()
+    for _ in range(3):
+        world.advance(600)
+        await world.sync(alice, bob)
+    sessions = {
+        (await world.raw_event(alice, room, event)).source["content"]["session_id"] for event in (during, after)
+    }
+    assert len(sessions) == 2
+    assert isinstance(bob.decrypt_source(room, (await world.raw_event(alice, room, after)).source), Unreadable)

@@ -127,7 +127,7 @@ class Parts:
         self.history = giver = HistoryGiver(
             context, lists, certificates, rooms, tracker, stock, peer_keys, channels, olm, queue, epochs, inbound
         )
-        taker = HistoryTaker(context, lists, rooms, sealed_keys, shared)
+        taker = HistoryTaker(context, lists, certificates, rooms, sealed_keys, shared)
 
         answers = Answers(context, rooms, signers, inbound, shared, sealed_keys)
         self.outgoing_requests = outgoing = OutgoingRequests(

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
-from unpaddedbase64 import decode_base64
+from unpaddedbase64 import decode_base64, encode_base64
 
 from ..._core import CryptoError
 from . import limits
@@ -137,6 +137,11 @@ def var(text: str) -> bytes:
 
 def domain_hash(purpose: str, data: bytes) -> bytes:
     return hashlib.sha256(label(purpose) + data).digest()
+
+
+def revocation_of(device_id: str) -> str:
+    """Stands for a device id in a list of revoked keys."""
+    return encode_base64(domain_hash("revoked-id", var(device_id)))
 
 
 def roster_hash(roster: bytes) -> bytes:

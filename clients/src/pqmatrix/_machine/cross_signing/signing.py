@@ -1,5 +1,6 @@
 """Makes or opens the account's keys, and uses them for one operation: to sign this device, or to revoke another."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from ..identities.people import People
 from ..identities.published import QueryAnswer, read_published
 from ..identities.signatures import is_signed
 from ..prekeys.publish_stock import StockPublisher
-from ..store.devices import Device
+from ..store.devices import Device, revocations_for
 from ..store.people import Proof
 from .key_box import NO_BOX, Found, KeyBoxes, may_open_box
 from .own_announcement import OwnAnnouncement
@@ -25,6 +26,7 @@ from .user_signing import UserSigning
 
 _Json = dict[str, Any]
 _SELF_SIGNING = "m.cross_signing.self_signing"
+_USER_SIGNING = "m.cross_signing.user_signing"
 
 
 class Published(NamedTuple):
@@ -200,12 +202,16 @@ class CrossSigning(Part):
         signed = {name: keys for name, keys in published.other_devices.items() if is_signed(keys, user_id, old, old)}
         revoked, key = set(self._store.people.revoked(user_id)), CrossSigningKey()
         signed = {
-            name: keys for name, keys in signed.items() if str(dig(keys, "keys", f"ed25519:{name}")) not in revoked
+            name: keys
+            for name, keys in signed.items()
+            if revoked.isdisjoint(revocations_for(name, str(dig(keys, "keys", f"ed25519:{name}"))))
         }
-        others = {"user_signing": CrossSigningKey()} if published.user_signing_key in revoked else {}
+        # After a renewal that broke off, only the stored one is revoked.
+        in_use = {published.user_signing_key, (yield from self._stored_user_signing(storage))} if revoked else set()
+        others = {"user_signing": CrossSigningKey()} if in_use & revoked else {}
         yield from self._uploads.keys({"self_signing": key, **others}, master, password)
         for user_signing in others.values():
-            yield from self._storage.store(storage, "m.cross_signing.user_signing", user_signing)
+            yield from self._storage.store(storage, _USER_SIGNING, user_signing)
             if self._state.user_signing_key:
                 self._user_signing.keep(user_signing)
         yield from self._sign_devices(key, signed)
@@ -221,6 +227,12 @@ class CrossSigning(Part):
                 "The account's secret storage holds other cross-signing keys than the published ones"
             )
         return key
+
+    def _stored_user_signing(self, storage: Unlocked) -> Flow[str]:
+        """The public key, or nothing."""
+        with suppress(CrossSigningError):
+            return (yield from self._storage.load(storage, _USER_SIGNING)).public
+        return ""
 
     def _create(self, order: Order, storage: Unlocked | None, box: Found) -> Flow[str | None]:
         """Make new keys. Without `storage`, also make that, and return its key."""
@@ -261,9 +273,10 @@ class CrossSigning(Part):
         published, storage = yield from self._unlock(secret)
         master = yield from self._load(storage, "master", published.master_key)
         self._refuse_former(master)
+        # The device may have kept the user-signing key. The server can hide any one copy of that.
+        keys = [published.user_signing_key, self._user_signing.kept, (yield from self._stored_user_signing(storage))]
         with self._store.transaction():
             own = self._people.hold_own(master.public, b"", Proof.HELD)
-            # The device may have kept the user-signing key.
-            keys = (own.user_signing, published.user_signing_key, device.ed25519)
+            keys += [own.user_signing, *revocations_for(device.device_id, device.ed25519)]
             self._people.revoke(own, [key for key in keys if key])
         yield from self._announcement.publish(master, None)

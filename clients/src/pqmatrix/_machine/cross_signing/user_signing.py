@@ -26,6 +26,12 @@ class UserSigning(Part):
         self._state.user_signing_key = self._context.keyring.save_user_signing_key(key)
 
     @property
+    def kept(self) -> str:
+        """The public key, or nothing."""
+        blob = self._state.user_signing_key
+        return self._context.keyring.load_user_signing_key(blob).public if blob else ""
+
+    @property
     def is_due(self) -> bool:
         return bool((key := self._key()) and self._unsigned(key))
 

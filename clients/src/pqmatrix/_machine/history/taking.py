@@ -12,6 +12,7 @@ from ..._core import StoredKey
 from ..._types import strength
 from ..backup.key_export import ExportedKey
 from ..base import limits, wire
+from ..base.attempt import Attempt
 from ..base.flows import PAUSE, Flow, RequestFailed, compute
 from ..base.jobs import Job
 from ..base.log import logger
@@ -19,6 +20,7 @@ from ..base.wire import NO_USER, BadInput, BundleEntry, Shared
 from ..context import Part
 from ..group.shared_keys import SharedKeys
 from ..homeserver import media
+from ..identities.certificates import Certificates
 from ..identities.device_lists import DeviceLists
 from ..receiving.sealed_keys import SealedKeys
 from ..rooms.state import Rooms
@@ -34,6 +36,7 @@ _Entries = Iterator[tuple[BundleEntry, StoredKey] | None]
 @dataclass
 class HistoryTaker(Part):
     _device_lists: DeviceLists
+    _certificates: Certificates
     _rooms: Rooms
     _sealed_keys: SealedKeys
     _shared: SharedKeys
@@ -93,10 +96,7 @@ class HistoryTaker(Part):
                 self._store.bundles.delete_offer(offer)
 
     def _take(self, offer: Offer) -> Flow[None]:
-        self._device_lists.mark_stale([offer.sender])
-        yield from self._device_lists.refresh([offer.sender])
-        if self._must_be_signed(offer.sender) and not self._store.users.is_current(offer.sender):
-            raise RequestFailed(f"The server of {offer.sender!r} does not list their devices")
+        yield from self._look_up_sender(offer)
         self._check_sender(offer)
         try:
             data = yield from media.download(offer.url)
@@ -122,22 +122,38 @@ class HistoryTaker(Part):
                         )
             yield PAUSE
 
+    def _look_up_sender(self, offer: Offer) -> Flow[None]:
+        """Raises while its device cannot be judged, so that the offer is kept."""
+        inviter, attempt = offer.sender, Attempt()
+        self._device_lists.mark_stale([inviter])
+        yield from self._device_lists.refresh([inviter])
+        if not self._must_be_signed(inviter):
+            return
+        if not self._store.users.is_current(inviter) or self._store.people.changed([inviter]):
+            raise RequestFailed(f"The server does not show the pinned identity of {inviter!r}")
+        if self._rooms.get(offer.room_id).is_authenticated:
+            yield from self._certificates.fetch(self._certificates.missing([inviter], of_anyone=True), attempt)
+            if any(device.id == offer.device for device in self._certificates.missing([inviter], of_anyone=True)):
+                raise RequestFailed(f"The server gives no certificate for the device of {inviter!r}")
+
     def _check_sender(self, offer: Offer) -> None:
         identities = [d for d in self._store.devices.with_ed25519(offer.ed25519) if d.user_id == offer.sender]
         if any(device.is_blocked for device in identities):
             raise BadInput("its device is blocked or revoked")
-        is_signed = any(device.standing.signed or device.standing.verified for device in identities)
+        authenticated = self._rooms.get(offer.room_id).is_authenticated
+        levels = (max(d.standing.signed, d.standing.verified) for d in identities if offer.device in (None, d.id))
+        is_signed = any(level.holds(authenticated=authenticated) for level in levels)
         if self._must_be_signed(offer.sender) and not is_signed:
             raise BadInput("they have not signed its device")
         is_proved = offer.authenticated and any(d.id == offer.device and d.pin != Pin.VIOLATION for d in identities)
-        if self._rooms.get(offer.room_id).is_authenticated and not is_proved:
+        if authenticated and not is_proved:
             raise BadInput("the room is authenticated, and it did not come from a device that proved itself by ML-DSA")
 
     def _must_be_signed(self, inviter: str) -> bool:
         """The history is shown as the inviter's word. Where our user relies on their identity, it must be theirs."""
         person, own = map(self._store.people.get, (inviter, self._context.me.user_id))
-        return bool(
-            person and person.master and (self._context.settings.trust != "devices" or is_verified(person, own))
+        return (
+            self._context.settings.trust != "devices" or is_verified(person, own) or bool(person and person.has_changed)
         )
 
     def _open(self, offer: Offer, device: int, data: bytes) -> Flow[_Entries]:

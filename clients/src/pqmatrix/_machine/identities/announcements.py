@@ -22,7 +22,7 @@ class Announcement(NamedTuple):
     date: int
     # The hash of the ML-DSA key that has certified the device. Empty if none has.
     ml_dsa: bytes
-    # Ed25519 keys.
+    # Ed25519 keys, and hashes of device ids.
     revoked: Sequence[str]
 
     def sign(self, user_id: str, master: CrossSigningKey) -> str:

@@ -18,11 +18,6 @@ class Certificates(Part):
 
     _claims: Claims
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        # The devices for which a server has answered, but not with a good certificate.
-        self._without: set[int] = set()
-
     def missing(self, user_ids: Collection[str] | None, *, of_anyone: bool = False) -> list[Device]:
         """Of these users, or of all. A pinned ML-DSA key that nobody has compared matters only for "cross-signed"."""
         settings = self._context.settings
@@ -32,10 +27,6 @@ class Certificates(Part):
 
     def due(self, user_ids: Collection[str] | None) -> list[Device]:
         return [d for d in self.missing(user_ids) if not self._throttles.is_backing_off(f"certificate {d.id}")]
-
-    def awaited(self, user_ids: Collection[str]) -> set[str]:
-        """Those with a device whose certificate we lack only because no server has answered yet."""
-        return {device.user_id for device in self.missing(user_ids) if device.id not in self._without}
 
     def fetch(self, devices: Sequence[Device], attempt: Attempt) -> Flow[None]:
         """A silent server is not waited for to the end."""
@@ -53,5 +44,3 @@ class Certificates(Part):
                     self._throttles.record_attempt(f"certificate {device.id}", failed=signer != device.announced)
                     if signer == device.announced:
                         self._store.devices.set_certified(device.id, device.announced)
-                    elif device.id not in attempt.causes:
-                        self._without.add(device.id)

@@ -14,6 +14,7 @@ from ..base.attempt import Attempt
 from ..base.flows import PAUSE, Flow, RequestFailed, batches, call, client_path
 from ..base.jobs import Job, first_failure
 from ..base.log import logger
+from ..base.sync_body import dig
 from ..base.wire import BadInput
 from ..context import Part
 from ..store.devices import Identity
@@ -117,12 +118,16 @@ class DeviceLists(Part):
         if earlier:
             yield from self._jobs.wait_at_most(earlier, None)
             user_ids = self._store.users.due(user_ids, self._context.now())
-        for batch in batches(user_ids):
+        # Our own identity goes first, since it says whether our signatures on others still count.
+        own = self._context.me.user_id
+        for batch in batches(sorted(user_ids, key=lambda user_id: user_id != own)):
             self._asked.update(batch)
             with self._store.transaction(durable=False):
                 self._store.users.track(batch)
-                changes = self._store.users.changes(batch)
+                changes = sorted(self._store.users.changes(batch), key=lambda change: change[0] != own)
             answer = yield from self._ask(batch)
+            if own not in user_ids and any(dig(answer.master_keys, user, "signatures", own) for user in batch):
+                yield from self._jobs.wait((yield from self.look_up([own])))
             uncertified: dict[str, int] = {}
             for group in _groups(changes, answer):
                 yield PAUSE

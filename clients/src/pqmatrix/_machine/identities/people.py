@@ -13,6 +13,7 @@ from ..base.flows import batches
 from ..base.log import logger
 from ..context import Part
 from ..store import trust
+from ..store.devices import revocations_for
 from ..store.people import Person, Proof
 from .published import Published
 
@@ -73,15 +74,19 @@ class People(Part):
         Past the limit we take only the keys of devices that we know, so that junk cannot keep one of those out.
         """
         user_id, rows = person.user_id, self._store.people
-        held = set(rows.revoked(user_id)) if keys else set()
+        held = set(rows.revoked(user_id))
         if new := [key for key in dict.fromkeys(keys) if key not in held]:
-            known = {device.ed25519 for device in self._store.devices.of_user(user_id)}
+            known = {
+                key for d in self._store.devices.of_user(user_id) for key in revocations_for(d.device_id, d.ed25519)
+            }
             room = max(0, limits.KEPT_REVOCATIONS - len(held))
             new = [key for place, key in enumerate(new) if place < room or key in known]
         if new:
             self._store.outbound.end_shareable_with(user_id)
         if keys:
-            rows.revoke(user_id, [*held.intersection(keys), *new], "" if person.proof else person.master)
+            rows.revoke(user_id, [*held.intersection(keys), *new], person.master)
+        if (keys or held) and trust.is_verified(person, self.own):
+            rows.settle_revocations(user_id, person.master)
 
     def verify(self, user_id: str, typed: str) -> None:
         """A comparison replaces any earlier pin. A mismatch raises `ValueError`."""

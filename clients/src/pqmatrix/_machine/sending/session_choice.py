@@ -182,6 +182,7 @@ class SessionChoice(Part):
                 and session.signed == room.is_authenticated
                 and self._fits_sharing(session, room, recipients, send)
                 and recorded <= {device.id for device in devices}
+                and not (session.signed and self._store.shares.uncertified(session.id) - self._uncertified(recipients))
                 and self._unreachable.allow_reuse(session, users, ignore_unverified=send.ignore_unverified)
                 and self._epochs.fits(epoch, room, recipients.post_quantum)
             ):
@@ -190,6 +191,9 @@ class SessionChoice(Part):
         may_share = not send.rekey and send.loads["rosters"] <= limits.EPOCH_CANDIDATES
         epoch = self._epochs.choose(room, recipients.post_quantum, send.without_roster) if may_share else None
         return _Draft(room, is_current, users, recipients, None, epoch, devices)
+
+    def _uncertified(self, recipients: Recipients) -> set[int]:
+        return self._unreachable.lacking_certificate([device for device, _ in recipients.excluded])
 
     def _fits_sharing(self, session: OutboundSession, room: Room, recipients: Recipients, send: Send) -> bool:
         """An inviter may have given a shareable session to a device that we have only now come to exclude."""
@@ -216,8 +220,6 @@ class SessionChoice(Part):
     def _commit(self, draft: _Draft, send: Send) -> Choice:
         room, recipients = draft.room, draft.recipients
         unreachable = self._store.users.unanswered(draft.users)
-        if room.is_authenticated and recipients.excluded:
-            unreachable += self._certificates.awaited({device.user_id for device, _ in recipients.excluded})
         with self._store.transaction():
             # As in nio, a device that a send has ignored stays ignored.
             undecided = (d for d in recipients.devices if d.is_undecided(authenticated=False))
@@ -237,6 +239,8 @@ class SessionChoice(Part):
             )
             self._outbound.add_recipients(session, draft.newcomers)
             self._unreachable.record(session, unreachable, ignore_unverified=send.ignore_unverified)
+            if session.signed:
+                self._store.shares.await_certificates(session.id, self._uncertified(recipients), session.next_index)
             self._withhold(session, recipients)
         send.rekey = False
         choice = Choice(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..base.wire import Origin, Signer
+from ..base.wire import Origin, Signer, revocation_of
 from .database import LIST, Database, Tables, as_list
 from .people import PersonRows
 from .trust import Facts, Level, Pin, Standing, Trust, standing_of
@@ -101,12 +101,14 @@ class Device(NamedTuple):
         return is_usable and self.is_listed and self.trust not in (Trust.BLACKLISTED, Trust.CHANGED)
 
 
-# A revocation also covers later keys under the device's id, since its thief can publish those.
+def revocations_for(device_id: str, ed25519: str) -> tuple[str, str]:
+    """Either entry revokes a device. Its id counts too, since a thief can publish other keys under that."""
+    return ed25519, revocation_of(device_id)
+
+
 _SELECT = f"""SELECT {", ".join(Device._fields[:-1])},
     EXISTS (SELECT 1 FROM people WHERE people.user_id = devices.user_id),
-    EXISTS (SELECT 1 FROM devices AS lost CROSS JOIN revocations USING (user_id, ed25519)
-        WHERE (lost.user_id, lost.device_id) = (devices.user_id, devices.device_id)
-        AND (lost.id = devices.id OR (lost.id < devices.id AND lost.listing != {Listing.NEVER})))
+    EXISTS (SELECT 1 FROM revocations WHERE revocations.user_id = devices.user_id)
     FROM devices"""
 
 
@@ -213,8 +215,10 @@ class DeviceRows(Tables):
         owners = {row[1] for row in rows if row[-2]}
         people = self._people.of([*owners, self._own_user_id]) if owners else {}
         own, devices = people.get(self._own_user_id), []
+        revoked = {user_id: set(self._people.revoked(user_id)) for user_id in {row[1] for row in rows if row[-1]}}
         for row in rows:
-            trust, downgraded, _, pin, signed_by, _, certified_by, _, is_revoked = row[10:]
+            trust, downgraded, _, pin, signed_by, _, certified_by, _, has_revocations = row[10:]
+            is_revoked = has_revocations and not revoked[row[1]].isdisjoint(revocations_for(*row[2:4]))
             facts = Facts(trust, pin, downgraded, signed_by, certified_by, is_revoked)
             standing = standing_of(facts, people.get(row[1]), own, self._setting)
             devices.append(Device._make((*row[:-2], standing)))

@@ -76,20 +76,20 @@ class PersonRows(Tables):
         self._db.run(f"REPLACE INTO people ({_COLUMNS}) VALUES ({placeholders(_COLUMNS)})", *person)
 
     def revoked(self, user_id: str) -> list[str]:
-        """The user's revoked Ed25519 keys, newest first."""
+        """The user's revoked Ed25519 keys and hashes of device ids, newest first."""
         return self._db.column("SELECT ed25519 FROM revocations WHERE user_id = ? ORDER BY rowid DESC", user_id)
 
-    def revoke(self, user_id: str, keys: Iterable[str], unproved_master: str) -> None:
-        """`unproved_master` is the key that says so, or empty if that key is proved."""
+    def revoke(self, user_id: str, keys: Iterable[str], master: str) -> None:
+        """`master` is the key that says so. It counts as unproved until `settle_revocations`."""
         self._db.run(
             """INSERT INTO revocations (user_id, ed25519, unproved_master) SELECT ?, value, ? FROM json_each(?) WHERE 1
                ON CONFLICT DO UPDATE SET unproved_master = excluded.unproved_master
                WHERE unproved_master NOT IN ('', excluded.unproved_master)""",
-            *(user_id, unproved_master, as_list(keys)),
+            *(user_id, master, as_list(keys)),
         )
 
     def settle_revocations(self, user_id: str, master: str) -> None:
-        """This master key has been proved. Those by one that never was may be the server's work, and are dropped."""
+        """This master key is verified. Those by one that never was may be the server's work, and are dropped."""
         self._db.run("DELETE FROM revocations WHERE user_id = ? AND unproved_master NOT IN ('', ?)", user_id, master)
         self._db.run("UPDATE revocations SET unproved_master = '' WHERE user_id = ? AND unproved_master != ''", user_id)
 

@@ -147,6 +147,13 @@ CREATE TABLE revocations (
 ALTER TABLE devices ADD COLUMN signed_by TEXT NOT NULL DEFAULT '';
 ALTER TABLE devices ADD COLUMN announced BLOB NOT NULL DEFAULT x'';
 ALTER TABLE devices ADD COLUMN certified_by BLOB NOT NULL DEFAULT x'';
+-- Devices that get a session's key from `first_index` on, once their certificate has come.
+CREATE TABLE uncertified_readers (
+    session INTEGER NOT NULL REFERENCES outbound ON DELETE CASCADE,
+    device INTEGER NOT NULL REFERENCES devices,
+    first_index INTEGER NOT NULL,
+    PRIMARY KEY (session, device)
+) WITHOUT ROWID;
 
 -- Whether a session's sender lets it be shared with invitees.
 ALTER TABLE rooms ADD COLUMN shares_history INTEGER NOT NULL DEFAULT 1;

@@ -1,6 +1,6 @@
 """Who may read each session of ours, and who still lacks its key.
 
-The tables are `shares`, `absent_readers` (unreachable users), `withheld_sent` and `undelivered`.
+The tables are `shares`, `absent_readers` (unreachable users), `uncertified_readers`, `withheld_sent` and `undelivered`.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _IS_NEEDED = """(first_index < next_index OR outbound.epoch IN (
 
 
 class UnreachableUser(NamedTuple):
-    """A member whose server gave no device list or certificate. Once it does, their devices get the key."""
+    """A member whose server gave no device list. Their devices become recipients from `first_index` once it does."""
 
     session: int
     user_id: str
@@ -32,6 +32,7 @@ class Undelivered(NamedTuple):
 
 _UNREACHABLE = ", ".join(UnreachableUser._fields)
 _IS_REACHED = "EXISTS (SELECT 1 FROM users WHERE users.user_id = absent_readers.user_id AND NOT stale)"
+_IS_CERTIFIED = "EXISTS (SELECT 1 FROM devices WHERE id = device AND certified_by = announced)"
 
 
 class ShareRows(Tables):
@@ -145,13 +146,29 @@ class ShareRows(Tables):
     def add_unreachable(self, users: Iterable[UnreachableUser]) -> None:
         self._db.run_many(f"INSERT OR IGNORE INTO absent_readers ({_UNREACHABLE}) VALUES (?, ?, ?, ?)", users)
 
-    def reached(self) -> list[UnreachableUser]:
+    def has_reached(self) -> bool:
+        """Whether a device list or a certificate has come that a reader was waiting for."""
+        return self._db.exists(
+            f"""SELECT 1 FROM absent_readers WHERE {_IS_REACHED}
+                UNION ALL SELECT 1 FROM uncertified_readers WHERE {_IS_CERTIFIED}"""
+        )
+
+    def take_reached(self) -> list[UnreachableUser]:
         """Those whose device list has come."""
-        rows = self._db.run(f"SELECT {_UNREACHABLE} FROM absent_readers WHERE {_IS_REACHED}")
+        rows = self._db.run(f"DELETE FROM absent_readers WHERE {_IS_REACHED} RETURNING {_UNREACHABLE}")
         return list(map(UnreachableUser._make, rows))
 
-    def delete_unreachable(self, user: UnreachableUser) -> None:
-        self._db.run("DELETE FROM absent_readers WHERE session = ? AND user_id = ?", user.session, user.user_id)
+    def uncertified(self, session: int) -> set[int]:
+        return set(self._db.column("SELECT device FROM uncertified_readers WHERE session = ?", session))
+
+    def await_certificates(self, session: int, devices: Iterable[int], first_index: int) -> None:
+        sql = "INSERT OR IGNORE INTO uncertified_readers (session, device, first_index) VALUES (?, ?, ?)"
+        self._db.run_many(sql, ((session, device, first_index) for device in devices))
+
+    def take_certified(self) -> list[tuple[int, int, int]]:
+        """The session, the device and its first index, for each whose certificate has come."""
+        sql = f"DELETE FROM uncertified_readers WHERE {_IS_CERTIFIED} RETURNING session, device, first_index"
+        return self._db.run(sql)
 
     def failures(self, devices: Iterable[int]) -> dict[int, Undelivered]:
         sql = f"SELECT device, cause, failures, since FROM undelivered WHERE device IN {LIST}"
