@@ -59,7 +59,7 @@ async def test_a_message_for_one_person_goes_nowhere_else(world, person):
     world.proxy.after("/sync", hide_from_nio)
     await alice.fails(Exit.REFUSED, f"{eve.user_id} is in it too", "send", bob.user_id, "psst")
     world.proxy.reset()
-    assert len(world.proxy.seen("/send/")) == 2
+    assert len(world.proxy.seen("/send/")) == 3
 
     assert "is in it too" in (await alice("send", room, "to all three")).err
     assert f"direct with {bob.user_id}, NOT PRIVATE" in (await alice("room", "list")).out

@@ -234,6 +234,9 @@ async def test_real_traffic_exercises_every_schema(world):
     await bob.vault_restore(recovery_key)
     await bob.vault_change_passphrase(recovery_key, None)
     await bob.vault_delete()
+    lost = await world.login("alice")
+    await alice.set_up(recovery_key)
+    await alice.revoke_device(alice.device_of(lost), recovery_key)
     every = {
         str(path.relative_to(ROOT).with_suffix(""))
         for folder in ("module", "events")

@@ -147,6 +147,7 @@ async def test_elements_history_reaches_us_and_holds_our_shareable_sessions(worl
     await element.do("createIdentity", None)
     await carol.cross_sign()
     room = await room_with(world, element, alice)
+    ok(await alice.room_put_state(room, "m.room.power_levels", {"invite": 0}))
     await element.do("send", room, {"msgtype": "m.text", "body": "by Element"})
     await element.do("read", await alice.say(room, "by Alice"))
     await element.do("inviteWithHistory", room, carol.user_id)

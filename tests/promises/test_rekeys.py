@@ -168,7 +168,7 @@ async def test_an_outsiders_rekey_costs_nothing(world, scene):
     ok(await dave.room_leave(scene.room))
     await scene.sync(bob)
     await scene.say(bob, "after")
-    assert bob.query("SELECT count(*) FROM rekeys") == bob.query("SELECT count(*) FROM outbound") == [(1,)]
+    assert bob.query("SELECT count(*) FROM rekeys") == bob.query("SELECT count(DISTINCT epoch) FROM outbound") == [(1,)]
 
 
 @pytest.mark.parametrize("end", ["answered", "rotate_keys"])

@@ -128,6 +128,8 @@ class SealedKeys(Part):
                 self.receive_grant(item.epoch_id, grant)
 
     def _unwrap(self, prekey: OwnPrekey, kind: KeyKind, epoch_id: bytes, grant: wire.Grant) -> bytes:
+        if len(epoch_id) != 32:
+            raise BadInput("its epoch id has the wrong length")
         if prekey.kind != kind:
             raise BadInput("it is wrapped to the wrong kind of prekey")
         if strength(prekey.suite) < strength(wire.decode_header(grant.header).suite):
