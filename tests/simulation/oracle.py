@@ -218,7 +218,10 @@ class Oracle:
             if copy.index <= message.index and message.sender.address not in self.invented:
                 self._check_trust(message, copy)
             if copy.holder in self.invented and copy.index <= message.index and not copy.in_bundle:
-                self.require(self._was_listed(copy.holder, message), ONLY_LISTED, copy, message)
+                # A stolen self-signing key makes it verified, so its user's devices answer it with classical keys.
+                is_own = copy.sender[0] == copy.holder[0] and self._accounts.signed[copy.holder]
+                is_answer = is_own and not message.is_post_quantum
+                self.require(is_answer or self._was_listed(copy.holder, message), ONLY_LISTED, copy, message)
         if message.is_post_quantum:
             self.require(not self._went_by_olm(message), TRUE_REPORT, message)
             for theft in message.locked_out:

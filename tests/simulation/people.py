@@ -115,7 +115,7 @@ class People:
                     self.look_up(actor, owner.user_id)
 
     def invite_with_history(self):
-        """The invitee then joins or declines, and may leave again at once."""
+        """The invitee then joins or declines, and may leave again at once. A member speaks before and after."""
         inviter, invitee = self._life.anyone(), self._life.anyone()
         user_id, members = invitee.user_id, inviter.server.members
         rooms = [room_id for room_id in self._life.rooms_of(inviter) if user_id not in members(room_id)]
@@ -123,7 +123,9 @@ class People:
             return
         if invitee not in self._complete:
             self.sign_device(invitee)
-        room_id = self._dice.choice(rooms)
+        room_id, speaker = self._dice.choice(rooms), self._life.anyone()
+        self._speak(speaker, room_id)
+        inviter.sync()
         if inviter.user_id not in members(room_id) or user_id in members(room_id):
             return
         inviter.server.add_event(room_id, inviter.user_id, MEMBER, {"membership": "invite"}, user_id)
@@ -136,6 +138,12 @@ class People:
         for membership in self._dice.choice([["join"], ["join"], ["join", "leave"], ["leave"]]):
             invitee.server.add_event(room_id, user_id, MEMBER, {"membership": membership}, user_id)
             invitee.sync()
+        self._speak(speaker, room_id)
+
+    def _speak(self, actor, room_id):
+        actor.sync()
+        if room_id in self._life.rooms_of(actor):
+            self._life.attempt(actor, lambda: self._life.send(actor, room_id, self._life.actors))
 
     def swap_identity(self):
         """The server shows keys of its own that sign every device, its own too, or shows none. Or it stops that."""
