@@ -175,9 +175,10 @@ class Oracle:
         record, carrier = reader.record, (event["event_id"], event["origin_server_ts"])
         is_new = message.ciphertext not in record.carriers
         self.require(record.carriers.setdefault(message.ciphertext, carrier) == carrier, NO_REPLAY, reader, message)
-        self.require(record.reads[message.name] <= record.shown[message.name], ONCE, reader, message)
+        # A sync that failed is not counted as showing it, but may have left it waiting for its key.
+        self.require(record.reads[message.name] <= max(record.shown[message.name], 1), ONCE, reader, message)
         if result.verified:
-            is_verified = self._is_verified(reader, message.sender.address, authenticated=message.is_signed)
+            is_verified = self._is_verified(reader, self._credited(message, result), authenticated=message.is_signed)
             self.require(is_verified and not result.shared_by, VERIFIED, reader, message)
             self._totals["reads verified by a signature"] += message.sender.address not in reader.compared
         self._totals["reads of shared history"] += bool(result.shared_by)
@@ -190,6 +191,14 @@ class Oracle:
             self.require(not message.is_post_quantum, LOW_LABEL, reader, message)
         self._totals[f"{result.protection.value} reads"] += 1
         self._totals["signed reads"] += message.is_signed
+
+    def _credited(self, message, result):
+        """The device that a read names. A made-up device of the sender can claim a session whose key it was given."""
+        for user_id, device_id in self.invented:
+            keys = self._network.home(user_id).devices[user_id, device_id].keys["keys"]
+            if user_id == message.sender.user_id and keys[f"curve25519:{device_id}"] == result.sender_key:
+                return user_id, device_id
+        return message.sender.address
 
     def check_keys(self, thefts):
         """A key can leak long after its message was sent or read, so this is for the end of a life."""

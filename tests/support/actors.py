@@ -97,6 +97,8 @@ class ClassicalActor:
                     sender_key, vodozemac.PreKeyMessage.from_base64(message["body"])
                 )
                 content = json.loads(text)["content"]
+                if "session_key" not in content:
+                    continue  # the offer of a bundle
                 index = int.from_bytes(decode_base64(content["session_key"])[1:5])
                 self.session_keys.setdefault(content["session_id"], content["session_key"])
                 self.keys[content["session_id"]] = min(index, self.keys.get(content["session_id"], index))
