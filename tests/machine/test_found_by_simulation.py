@@ -4,6 +4,9 @@ from collections import Counter
 
 import pytest
 
+from pqmatrix._machine.base.attempt import Attempt
+from pqmatrix._machine.base.flows import Response
+from pqmatrix._machine.base.reasons import NoKey
 from simulation.ledger import Ledger
 from simulation.servers import Network
 from support.actors import Actor
@@ -41,4 +44,23 @@ def test_a_reader_whose_server_was_down_is_not_refused_when_it_asks_first(networ
     for actor in [bob, alice] * 3:
         network.now += HOUR
         actor.sync()
+    assert bob.reads[event["event_id"]] == 1
+
+
+def test_a_key_is_owed_until_the_server_takes_the_answer_that_holds_it(network):
+    alice, bob = room_of(network, "@alice:module.test", "@bob:stock.test")
+    network.is_split, network.keeps_device_lists = True, False
+    event = alice.say(ROOM)
+    network.heal()
+    network.now += HOUR
+    bob.sync()
+    alice.before_request = lambda request: Response(503) if "/sendToDevice/" in request.path else None
+    alice.receive()
+    alice.run(alice.parts.incoming_requests.answer(bob.user_id, Attempt()))
+    assert alice.machine.why_no_key(ROOM, *bob.address) is NoKey.QUEUED
+    assert [owed.user_id for owed in alice.run(alice.machine.owed_keys())] == [bob.user_id]
+
+    alice.before_request = lambda request: None
+    assert alice.run(alice.machine.owed_keys()) == []
+    bob.sync()
     assert bob.reads[event["event_id"]] == 1

@@ -165,9 +165,13 @@ class IncomingRequests(Part):
                 self._olm.send([self._as_forward(device, key, index) for key, index in verdict.keys])
                 return
             answers: list[wire.Payload] = [*self._epoch_answers(device, request), *self._key_answers(verdict, request)]
+            # An answer with a key that we still owe is queued as that key, so it is owed again if it never goes.
+            session = self._store.outbound.find(request.name)
+            debt = session.id if session and self._store.shares.owed(session.id, among=[device.id]) else None
             for answer in answers:
-                if self._channels.send([(device, answer)], verdict.floor):
-                    self._store.shares.note_answered(request.name, device.id)
+                used = self._channels.send([(device, answer)], verdict.floor, debt)
+                if debt is not None:
+                    self._store.shares.settle(debt, dict(used))
             if not answers:
                 refusals[device, verdict.floor].append((request.subject, request.room_id, request.name, request.latest))
 

@@ -95,13 +95,6 @@ class ShareRows(Tables):
         """We no longer hold what their message would be made from."""
         self._db.run(f"UPDATE shares SET owed = 0 WHERE session = ? AND device IN {LIST}", session, as_list(devices))
 
-    def note_answered(self, session_id: str, device: int) -> None:
-        """The device has asked for the key, and got it that way."""
-        self._db.run(
-            "UPDATE shares SET owed = 0 WHERE device = ? AND session IN (SELECT id FROM outbound WHERE session_id = ?)",
-            *(device, session_id),
-        )
-
     def owe_again(self, session: int, addresses: Iterable[Address]) -> None:
         """The request that held these devices' key was never taken."""
         self._db.run_many(
