@@ -1,5 +1,6 @@
 """Faults that the simulation found, each cut down to the steps that it takes."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -63,4 +64,21 @@ def test_a_key_is_owed_until_the_server_takes_the_answer_that_holds_it(network):
     alice.before_request = lambda request: None
     assert alice.run(alice.machine.owed_keys()) == []
     bob.sync()
+    assert bob.reads[event["event_id"]] == 1
+
+
+def test_a_sender_whose_filter_leaves_the_room_out_learns_that_it_became_authenticated(network):
+    alice, bob = room_of(network, "@alice:module.test", "@bob:module.test")
+    event = alice.say(ROOM)
+    bob.server.add_event(ROOM, bob.user_id, "m.room.encryption", encryption("authenticated")["content"], "")
+    # The key is lost. Bob can ask for it only in a signed channel, for which Alice must attest her prekeys.
+    bob.server.devices[bob.address].queue.clear()
+    no_rooms = json.dumps({"room": {"not_rooms": [ROOM]}})
+    for _ in range(4):
+        network.now += HOUR
+        bob.sync()
+        body = alice.server.sync(alice.address, since := alice.machine.bookmarks.sync_token, no_rooms)
+        alice.run(alice.machine.receive_sync(body, since, no_rooms))
+        alice.machine.finish_sync(body["next_batch"], [])
+        alice.run(alice.machine.upkeep())
     assert bob.reads[event["event_id"]] == 1

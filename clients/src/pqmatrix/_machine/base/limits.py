@@ -82,6 +82,8 @@ SHARING_ROUNDS = 2
 LOAD_TRIES = 3
 # Fetches of a room's state, usable or not, before a send fails.
 STATE_FETCHES = 12
+# How often policies are looked up while a filter that may hide them lets nothing through.
+POLICY_CHECK_PERIOD = HOUR
 BACKOFF_FIRST = 5 * SECOND
 BACKOFF_MAX = HOUR
 # For a device that gives no prekey. Most such devices are dead, and a new message still tries each hour.

@@ -54,6 +54,8 @@ class RoomTracker(Part):
         # When we last asked the server about a room that has not changed since.
         self._last_fetch: dict[str, int] = {}
         self._is_fresh = False
+        # The time of the last look-up of all policies.
+        self._policies_checked = 0
         # Rooms of which we may know more than a sync that is already on its way says.
         self._ahead_of_sync: set[str] = set()
         # Rooms that must be asked about, however good the syncs are.
@@ -200,8 +202,10 @@ class RoomTracker(Part):
         return True
 
     def needs_policies(self, *, had_news: bool) -> bool:
+        """Without news too, now and then: until we know that a room is authenticated, its members refuse our keys."""
         since = self._state.policies_behind_since
-        return since == _FROM_SCRATCH or (since is not None and had_news)
+        is_due = had_news or self._context.elapsed(self._policies_checked) >= limits.POLICY_CHECK_PERIOD
+        return since == _FROM_SCRATCH or (since is not None and is_due)
 
     def fetch_policies(self) -> Flow[None]:
         """A reader needs a room's policy too, and the application's filter may hide it."""
@@ -213,6 +217,7 @@ class RoomTracker(Part):
                     self._rooms.latch_from(room_id, state_events(events_of(room)))
             if self._last_hiding_sync < started:
                 self._state.policies_behind_since = None
+        self._policies_checked = self._context.now()
 
     def set_policy(self, room_id: str, mode: str, min_kem: str | None) -> Flow[str]:
         """Returns the id of the state event. Calls take turns, so that a later one cannot loosen an earlier one."""
