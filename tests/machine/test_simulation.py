@@ -14,7 +14,7 @@ from simulation.mishaps import MISHAPS
 STEPS = int(os.environ.get("SIMULATION_STEPS", 3000))
 FIRST_LIFE = int(os.environ.get("SIMULATION_SEED", 0)) * 1_000_000
 ONLY_LIFE = os.environ.get("SIMULATION_LIFE")
-# Keys are random, so a life can take another turn. About one life in four shows each knock-out.
+# Keys are random, so a life can take another turn. At least one life in six shows each knock-out.
 KNOCK_OUT_LIVES = 100
 # An act can find nothing to work on. These count what did happen.
 EFFECTS = [
@@ -51,22 +51,25 @@ def test_every_promise_holds():
 
 
 @pytest.mark.parametrize(
-    ("knock_out", "check", "first_life"),
+    ("knock_out", "check", "weights"),
     [
-        (knock_outs.trust_every_sync, oracle.ONLY_MEMBERS, 3),
-        (knock_outs.believe_the_first_key, oracle.TRUE_LABEL, 0),
-        (knock_outs.judge_rekeys_by_date, oracle.THIEF, 1),
-        (knock_outs.keep_shared_sessions, oracle.ONLY_MEMBERS, 0),
-        (knock_outs.trust_ed25519_everywhere, oracle.VERIFIED, 0),
+        (knock_outs.trust_every_sync, oracle.ONLY_MEMBERS, {"change_filter": 4}),
+        (knock_outs.believe_the_first_key, oracle.TRUE_LABEL, {"hostile.relabel_key": 4}),
+        (knock_outs.judge_rekeys_by_date, oracle.THIEF, {"steal": 2, "recover": 6, "set_clock": 4}),
+        (knock_outs.keep_shared_sessions, oracle.ONLY_MEMBERS, {"people.invite_with_history": 25}),
+        (knock_outs.trust_ed25519_everywhere, oracle.VERIFIED, {"people.forge_signature": 6, "people.verify": 12}),
     ],
     ids=["syncs", "labels", "rekeys", "history", "identities"],
 )
-def test_it_fails_without_a_defence(monkeypatch, knock_out, check, first_life):
+def test_it_fails_without_a_defence(monkeypatch, knock_out, check, weights):
+    """`weights` makes the acts that need the defence more frequent."""
     knock_out(monkeypatch)
     broken = set()
-    for seed in range(first_life, first_life + KNOCK_OUT_LIVES):
+    for seed in range(KNOCK_OUT_LIVES):
+        life = Life(seed, Counter())
+        life.weights |= weights
         try:
-            Life(seed, Counter()).live()
+            life.live()
         except oracle.Violation as violation:
             broken.add(violation.check)
             if violation.check == check:
