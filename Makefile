@@ -5,7 +5,7 @@ JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 MLS := --manifest-path loadtest/openmls/Cargo.toml
 
-.PHONY: setup demo test test-fast test-tools test-defaults test-release test-kill test-large test-install test-old-synapse fuzz lint load bench clean
+.PHONY: setup demo test test-fast test-module test-tools test-defaults test-release test-kill test-large test-install test-old-synapse fuzz lint load bench clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -33,10 +33,13 @@ $(JS)/node_modules: $(JS)/package-lock.json
 	if command -v cmake >/dev/null; then tests/liboqs/build.sh $(CURDIR)/$@; fi
 
 # These start servers and programs of their own, which is slow.
-TOOL_TESTS := tests/tools tests/interop tests/signing_in
+TOOL_TESTS := tests/tools tests/interop tests/signing_in tests/chat
 test: setup .tools/liboqs
 	cargo test $(CARGO) --release --locked
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore ,$(TOOL_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore ,tests/module $(TOOL_TESTS))
+
+test-module: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/module
 
 test-tools: setup $(JS)/node_modules .tools/liboqs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TOOL_TESTS)
