@@ -11,7 +11,7 @@ from pqmatrix._machine.base.reasons import NoKey
 from simulation.ledger import Ledger
 from simulation.servers import Network
 from support.actors import Actor
-from support.world import HOUR, encryption
+from support.world import DAY, HOUR, encryption
 
 ROOM = "!room"
 
@@ -30,6 +30,14 @@ def room_of(network, *users):
     for actor in actors * 2:
         actor.sync()
     return actors
+
+
+def sync_without_the_room(actor):
+    no_room = json.dumps({"room": {"not_rooms": [ROOM]}})
+    body = actor.server.sync(actor.address, since := actor.machine.bookmarks.sync_token, no_room)
+    actor.run(actor.machine.receive_sync(body, since, no_room))
+    actor.machine.finish_sync(body["next_batch"], [])
+    actor.run(actor.machine.upkeep())
 
 
 def test_a_reader_whose_server_was_down_is_not_refused_when_it_asks_first(network):
@@ -73,12 +81,29 @@ def test_a_sender_whose_filter_leaves_the_room_out_learns_that_it_became_authent
     bob.server.add_event(ROOM, bob.user_id, "m.room.encryption", encryption("authenticated")["content"], "")
     # The key is lost. Bob can ask for it only in a signed channel, for which Alice must attest her prekeys.
     bob.server.devices[bob.address].queue.clear()
-    no_rooms = json.dumps({"room": {"not_rooms": [ROOM]}})
     for _ in range(4):
         network.now += HOUR
         bob.sync()
-        body = alice.server.sync(alice.address, since := alice.machine.bookmarks.sync_token, no_rooms)
-        alice.run(alice.machine.receive_sync(body, since, no_rooms))
-        alice.machine.finish_sync(body["next_batch"], [])
-        alice.run(alice.machine.upkeep())
+        sync_without_the_room(alice)
     assert bob.reads[event["event_id"]] == 1
+
+
+def test_a_key_that_opened_history_is_backed_up_and_kept_though_no_sync_showed_its_room(network):
+    [alice] = room_of(network, "@alice:module.test")
+    bob = Actor(alice.server, "@bob:module.test", "D")
+    bob.run(bob.machine.upkeep())
+    bob.run(bob.machine.backup.create(None))
+    alice.server.set_membership(ROOM, bob.user_id, "join")
+    alice.sync()
+    event = alice.say(ROOM)
+    # The machine's own lookup of hidden rooms fails too.
+    bob.before_request = lambda request: Response(503) if "/sync?" in request.path else None
+    sync_without_the_room(bob)
+    assert bob.machine.backup.pending_keys == 0
+
+    [first] = bob.machine.decrypt([(ROOM, event)], live=False)
+    assert first.content == {"body": "hello"}
+    assert bob.machine.backup.pending_keys == 1
+    network.now += 40 * DAY
+    sync_without_the_room(bob)
+    assert bob.machine.decrypt([(ROOM, event)], live=False) == [first]

@@ -21,6 +21,10 @@ class Vaults:
         if old.server.name != "module.test":
             return
         new = self._life.add_device(old.user_id)
+        # A key of a room that no sync has shown goes to the vault only once it has been used.
+        for message in self._oracle.messages.values():
+            if not old.parts.context.store.rooms.find(message.room_id):
+                self._oracle.read_history(old, message)
         for actor in (old, new):
             with suppress(VaultError):
                 self._life.attempt(actor, lambda actor=actor: self._open(actor))

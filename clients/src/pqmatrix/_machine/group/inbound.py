@@ -54,7 +54,7 @@ class InboundSessions(Part):
         is_unasked: bool = False,
         shareable: bool = False,
     ) -> bool:
-        """Returns whether we can now read more. A key that `is_unasked` expires unless its room turns up."""
+        """Returns whether we can now read more. An unasked key expires unless its room turns up or it is used."""
         if strength(label.suite) < self._rooms.get(room_id).min_strength:
             label = label._replace(suite=0)
         claims = self._store.inbound.claims(room_id, key.session_id)

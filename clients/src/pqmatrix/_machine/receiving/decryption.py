@@ -173,6 +173,9 @@ class Decryption(Part):
             if result is not Unreadable.UNSIGNED:
                 if claim.key.id not in session.used:
                     session.used.add(claim.key.id)
+                    # The application reads this room, even if its syncs never show it.
+                    if claim.key.expires:
+                        self._store.inbound.keep(claim.key.id)
                     self._missing.note_found(claim.key.room_id, event, claim.key.first_index)
                 return result
             failure = result

@@ -128,6 +128,10 @@ class InboundRows(Tables):
         self._db.run("UPDATE room_keys SET scope = ? WHERE id = ?", scope, row_id)
         self.queue_for_vault(row_id)
 
+    def keep(self, row_id: int) -> None:
+        """The key no longer expires, and may go to the vault."""
+        self._db.run("UPDATE room_keys SET expires = NULL WHERE id = ?", row_id)
+
     def classical_copies(self, session_id: str) -> list[bytes]:
         return self._db.column("SELECT secret FROM classical_copies WHERE session_id = ?", session_id)
 
