@@ -52,6 +52,8 @@ class Record:
     shown_late: set = field(default_factory=set)
     # The id and date of the event as which each ciphertext was first read.
     carriers: dict = field(default_factory=dict)
+    # What a sync decrypted before it knew the room to be authenticated, even if that sync then failed.
+    opened_early: set = field(default_factory=set)
     # The strictest policy that a sync showed for each room.
     modes: Counter = field(default_factory=Counter)
     # The room and epoch of each rekey that it has heard of.
@@ -99,6 +101,8 @@ class Application(Actor):
         results = zip(events, self.machine.decrypt(events, live=True), strict=True)
         read = [(*event, result) for event, result in results if not isinstance(result, Unreadable)]
         read += (late := self.machine.late_events(1000))
+        early = (event for room_id, event, _ in read if self.record.modes[room_id] < AUTHENTICATED)
+        self.record.opened_early.update(event["content"]["ciphertext"] for event in early)
         # The application's record of what it read is taken to commit with the sync token.
         self.machine.finish_sync(body["next_batch"], late)
         self.token = body["next_batch"]

@@ -173,7 +173,7 @@ class Oracle:
         self.require(result.in_authenticated_room >= message.is_signed, UNCHANGED, message)
         self.require(self.may_hold(reader.user_id, message), ONLY_MEMBERS, reader, message)
         record, carrier = reader.record, (event["event_id"], event["origin_server_ts"])
-        is_new = message.ciphertext not in record.carriers
+        is_new = message.ciphertext not in record.carriers and message.ciphertext not in record.opened_early
         self.require(record.carriers.setdefault(message.ciphertext, carrier) == carrier, NO_REPLAY, reader, message)
         # A sync that failed is not counted as showing it, but may have left it waiting for its key.
         self.require(record.reads[message.name] <= max(record.shown[message.name], 1), ONCE, reader, message)
