@@ -54,6 +54,8 @@ class Record:
     carriers: dict = field(default_factory=dict)
     # What a sync decrypted before it knew the room to be authenticated, even if that sync then failed.
     opened_early: set = field(default_factory=set)
+    # When a sync first showed it an event, and so the server's time.
+    dated_at: int | None = None
     # The strictest policy that a sync showed for each room.
     modes: Counter = field(default_factory=Counter)
     # The room and epoch of each rekey that it has heard of.
@@ -77,7 +79,7 @@ class Application(Actor):
         # The master keys that its user has verified or accepted here, and whether it was given the recovery key.
         self.verified, self.accepted, self.holds_own_keys = set(), set(), False
         self.trust = self.parts.context.settings.trust
-        self.skews = {skew}
+        self.first_skew, self.skews = skew, {skew}
         self.scheduler = dice and Scheduler(dice, self.totals, self.exchange, lambda: self.after_pause())
         self.after_pause = lambda: None
 
@@ -128,6 +130,8 @@ class Application(Actor):
         self.totals["cached syncs"] += self.server.was_cached
         self.totals[f"syncs with {self.filter_name or 'no filter'}"] += 1
         for room_id, room in rooms_of(body):
+            if room["timeline"]["events"] and self.record.dated_at is None:
+                self.record.dated_at = self.server.now
             self.totals["gaps"] += room["timeline"]["limited"]
             modes = [mode_of(event) for event in events_of(room) if event["type"] == ENCRYPTION]
             self.record.modes[room_id] = max([self.record.modes[room_id], *modes])

@@ -278,7 +278,13 @@ class Oracle:
 
     def _is_excused(self, reader, message):
         ends = [reader] if message.is_signed else [reader, message.sender]
-        return not self.is_acceptable(message) or any(self._missed_authentication(end, message.room_id) for end in ends)
+        missed_policy = any(self._missed_authentication(end, message.room_id) for end in ends)
+        return missed_policy or not self.is_acceptable(message) or self._seems_older_than(reader, message)
+
+    def _seems_older_than(self, reader, message):
+        """A device whose clock started far ahead takes its first sight of the server's time for its login."""
+        dated_at = self._network.now if reader.record.dated_at is None else reader.record.dated_at
+        return reader.first_skew > DAY and message.event["origin_server_ts"] / 1000 < dated_at - DAY
 
     def _missed_authentication(self, device, room_id):
         """Such a device does not attest its prekeys or sign its handshakes, so those who know the policy refuse it."""
