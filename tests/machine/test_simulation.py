@@ -14,7 +14,7 @@ from simulation.mishaps import MISHAPS
 STEPS = int(os.environ.get("SIMULATION_STEPS", 3000))
 FIRST_LIFE = int(os.environ.get("SIMULATION_SEED", 0)) * 1_000_000
 ONLY_LIFE = os.environ.get("SIMULATION_LIFE")
-# Keys are random, so a life can take another turn. At least one life in six shows each knock-out.
+# Keys are random, so a life can take another turn. The test stops at the first life that shows the knock-out.
 KNOCK_OUT_LIVES = 100
 # An act can find nothing to work on. These count what did happen.
 EFFECTS = [
