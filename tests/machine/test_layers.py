@@ -24,7 +24,7 @@ def test_no_sql_stands_outside_the_store():
 
     # The adapter closes the database of the stock nio store that it takes over.
     found = files_with(is_sql, CLIENT) - {CLIENT / "_nio/stores.py"}
-    assert {path.parent for path in found} == {CLIENT / "_machine/store"}
+    assert {path.parent for path in found} == {CLIENT / "_machine/store", CLIENT / "_proxy/store"}
 
 
 def test_no_front_end_touches_a_part():

@@ -9,25 +9,28 @@ from .base import limits
 from .base.encrypted_event import Decrypted, LateEvent, Outgoing
 from .base.events import (
     DeviceEvent,
+    DeviceMessage,
     Event,
     IdentityChanged,
     KeyRequestCancelled,
     KeyRequestHeld,
     OlmSessionRenewed,
+    PlainMail,
     RoomKeyReceived,
 )
 from .base.exchanges import read_exchange
-from .base.flows import Compute, Flow, Pause, Request, RequestFailed, Response, Start, Step, Wait
+from .base.flows import Compute, Flow, Pause, Request, RequestFailed, Response, Start, Step, Wait, client_path
 from .base.log import logger
 from .base.policy import PolicyError
 from .base.reasons import NoKey
 from .base.room_state import ENCRYPTION
-from .base.sync_body import dig
-from .base.wire import MALFORMED, MEGOLM, MESSAGE_TYPE, MODULE_PREFIX, is_name
+from .base.sync_body import dig, list_at, rooms_in
+from .base.wire import MALFORMED, MEGOLM, MESSAGE_TYPE, MODULE_PREFIX, SHAREABLE_FIELDS, is_applications_own, is_name
+from .door.people import PublishedIdentity
 from .machine import Machine
 from .opening import PUBLIC_PICKLE_KEYS
 from .receiving.plain_events import needs_no_signature
-from .rooms.recipients import UnverifiedDevice
+from .rooms.recipients import Readers, UnverifiedDevice
 from .store.devices import Device, Identity
 from .store.trust import Trust
 
@@ -38,10 +41,12 @@ __all__ = [
     "MESSAGE_TYPE",
     "MODULE_PREFIX",
     "PUBLIC_PICKLE_KEYS",
+    "SHAREABLE_FIELDS",
     "Compute",
     "Decrypted",
     "Device",
     "DeviceEvent",
+    "DeviceMessage",
     "Event",
     "Flow",
     "Identity",
@@ -56,7 +61,10 @@ __all__ = [
     "OlmSessionRenewed",
     "Outgoing",
     "Pause",
+    "PlainMail",
     "PolicyError",
+    "PublishedIdentity",
+    "Readers",
     "Request",
     "RequestFailed",
     "Response",
@@ -66,10 +74,14 @@ __all__ = [
     "Trust",
     "UnverifiedDevice",
     "Wait",
+    "client_path",
     "dig",
+    "is_applications_own",
     "is_name",
     "limits",
+    "list_at",
     "logger",
     "needs_no_signature",
     "read_exchange",
+    "rooms_in",
 ]

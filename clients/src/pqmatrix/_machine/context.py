@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .._core import DamagedSecretError, Keyring
 from .._types import SUITES, Settings, strength
+from .base import limits
 from .base.events import Event
 from .base.jobs import Jobs
 from .base.log import logger
@@ -27,11 +28,13 @@ class Context:
         self.origin = Origin(me.user_id, me.curve25519, me.ed25519)
         self.store.devices.judge_for(me.user_id, self.settings.trust)
         self.min_strength = strength(SUITES[self.settings.min_kem])
-        self.events = deque[Event](maxlen=10_000)
+        self.events = deque[Event](maxlen=limits.UNTAKEN_EVENTS)
         self.jobs = Jobs()
         self.throttles = Throttles(self.store, self.now)
         # About how many bytes others have sent us since the last clean-up.
         self.input_bytes = 0
+        # Whether several front ends use the machine, each with a sync stream of its own.
+        self.is_shared = False
 
     def now(self) -> int:
         return int(self.clock() * 1000)

@@ -17,11 +17,13 @@ from .door.backup import BackupDoor
 from .door.bookmarks import BookmarkDoor
 from .door.devices import DeviceDoor
 from .door.key_requests import KeyRequestDoor
+from .door.listeners import MAIN, ListenerDoor
 from .door.own_keys import OwnKeyDoor
 from .door.people import PeopleDoor
 from .door.rooms import RoomDoor
 from .opening import open_parts
 from .parts import Parts
+from .rooms.recipients import Readers
 from .rooms.sync_filters import Hidden
 from .store import Store
 
@@ -46,6 +48,7 @@ class Machine:
         self.key_requests = KeyRequestDoor(parts)
         self.backup = BackupDoor(parts)
         self.bookmarks = BookmarkDoor(parts)
+        self.listeners = ListenerDoor(parts)
 
     @classmethod
     def open(
@@ -86,6 +89,12 @@ class Machine:
         """
         return self._parts.sender.encrypt(room_id, event_type, content, tx_id, ignore_unverified=ignore_unverified)
 
+    def encrypt_for(
+        self, readers: Readers, room_id: str, event_type: str, content: _Json, tx_id: str
+    ) -> Flow[Outgoing]:
+        """For an encrypted room. No other device gets the key from us, by any path."""
+        return self._parts.sender.encrypt_for(readers, room_id, event_type, content, tx_id)
+
     def encrypt_if_shared(self, room_id: str, event_type: str, content: _Json) -> _Json | None:
         """For a caller who cannot make requests. None unless every recipient has the key."""
         return self._parts.sender.encrypt_if_shared(room_id, event_type, content)
@@ -122,6 +131,18 @@ class Machine:
         hidden = Hidden.NOTHING if sync_filter == "" else self._parts.sync_filters.hidden_by(sync_filter)
         return self._parts.sync.receive(body, since, hidden)
 
+    def receive_side_sync(self, body: _Json, since: str | None) -> Flow[None]:
+        """For a sync of any stream but the main one. Its token may be used once this call has returned.
+
+        Its to-device events are committed at once. Its room state may be older or newer than ours, so it only makes
+        the next send ask the server.
+        """
+        return self._parts.sync.receive_side(body, since)
+
+    def shows_every_change(self, sync_filter: str) -> bool:
+        """Whether a side sync with this filter parameter shows each change of members or policy, or else a gap."""
+        return not sync_filter or self._parts.sync_filters.hidden_by(sync_filter) is not Hidden.ANYTHING
+
     def decrypt(self, events: Sequence[tuple[str, _Json]], *, live: bool) -> list[Decrypted | Unreadable]:
         """Each event comes with its room. A `live` one, from a sync, waits for a missing key and comes late."""
         results = self._parts.decryption.decrypt(events, live=live)
@@ -137,9 +158,7 @@ class Machine:
         self._parts.late_events.forget(delivered)
 
     def take_events(self) -> Iterator[Event]:
-        events = self._parts.context.events
-        while events:
-            yield events.popleft()
+        return iter(lambda: self.listeners.take_one(MAIN), None)
 
     def finish_sync(self, token: str, delivered: Iterable[LateEvent] = ()) -> None:
         """Call once the application has seen the sync's events. A restart resumes from here."""

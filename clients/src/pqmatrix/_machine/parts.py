@@ -1,5 +1,6 @@
 """Puts the machine's parts together. Each uses only those above it."""
 
+from .backup.classical_backup import ClassicalBackup
 from .backup.key_files import KeyFiles
 from .backup.vault import Vault
 from .clean_up import CleanUp
@@ -47,6 +48,7 @@ from .rooms.state import Rooms
 from .rooms.sync_filters import SyncFilters
 from .rooms.sync_history import SyncHistory
 from .rooms.tracker import RoomTracker
+from .sending.custom_messages import CustomMessages
 from .sending.delivery import Delivery
 from .sending.key_messages import KeyMessages
 from .sending.sender import Sender
@@ -106,6 +108,7 @@ class Parts:
         labels = LabelDecisions(context, lists, inbound)
         self.vault = vault = Vault(context, module, inbound, shared, labels, signers)
         self.key_files = KeyFiles(context, inbound, shared, signers)
+        self.classical_backup = ClassicalBackup(context, cross_signing, self.key_files)
         self.set_up = SetUp(context, people, lists, publisher, boxes, cross_signing, vault)
 
         self.sealed_keys = sealed_keys = SealedKeys(context, prekeys, module, epochs, inbound, strangers)
@@ -122,6 +125,7 @@ class Parts:
         self.sender = Sender(
             context, lists, rooms, tracker, publisher, outbound, unreachable, choice, delivery, SentLabels(context)
         )
+        self.custom_messages = CustomMessages(context, rooms, channels, olm, queue)
         self.status = Status(context, lists, certificates, rooms, tracker, signers, peer_keys, queue, delivery)
 
         self.history = giver = HistoryGiver(

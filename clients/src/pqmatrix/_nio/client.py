@@ -9,7 +9,7 @@ from uuid import uuid4
 import nio
 from nio.crypto import OlmDevice
 
-from .._machine import MALFORMED, MEGOLM, Flow, RequestFailed, limits, logger
+from .._machine import MALFORMED, MEGOLM, Flow, Machine, RequestFailed, limits, logger
 from .._types import ML_KEMS, MODES, MlKem, Mode, Protection, RoomStatus, Settings, StoreError, Unreadable, check_choice
 from . import events, key_files
 from .cross_signing import CrossSigningMethods
@@ -127,7 +127,7 @@ class AsyncClient(VaultMethods, CrossSigningMethods, PeopleMethods, Verification
                 raise nio.LocalProtocolError(
                     f"This client holds the keys of {me.user_id} {me.device_id}; make a new one"
                 )
-        elif machine := open_machine(self.user_id, self.device_id, self.store_path, self.config, self._settings):
+        elif machine := self._open_machine():
             self._attach(machine)
             self.encrypted_rooms = machine.rooms.encrypted_ids()
             if self.config.store_sync_tokens:
@@ -267,6 +267,9 @@ class AsyncClient(VaultMethods, CrossSigningMethods, PeopleMethods, Verification
             logger.warning(
                 "Skipped %d of the %d keys in %s: they are not usable Megolm keys", skipped, len(entries), infile
             )
+
+    def _open_machine(self) -> Machine | None:
+        return open_machine(self.user_id, self.device_id or "", self.store_path, self.config, self._settings)
 
     async def _finish_upkeep(self) -> None:
         """What is not done by then stays due in the store."""

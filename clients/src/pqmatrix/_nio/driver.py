@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import aiohttp
 import nio
@@ -16,6 +17,21 @@ from .private.answers import AnswerTooLarge, read_answer
 T = TypeVar("T")
 # How long the machine may compute before a `Pause` lets other tasks run.
 _BUSY_SECONDS = 0.008
+
+
+@dataclass(frozen=True)
+class _Await:
+    """A step that only this driver knows. Its result is the work's result and error, of which one is None."""
+
+    work: Callable[[], Awaitable[object]]
+
+
+def awaiting(work: Callable[[], Awaitable[T]]) -> Flow[T]:
+    """Makes a flow of a coroutine function, for work that goes on outside the machine."""
+    result, error = yield cast(Step, _Await(work))
+    if error:
+        raise error
+    return cast(T, result)
 
 
 class Driver:
@@ -51,7 +67,7 @@ class Driver:
         # A semaphore belongs to one event loop, and a closed client may be used in another.
         self._connections = asyncio.Semaphore(limits.PARALLEL_REQUESTS)
 
-    async def _carry_out(self, step: Step) -> object:
+    async def _carry_out(self, step: Step | _Await) -> object:
         match step:
             case Request():
                 return await self._request(step)
@@ -63,6 +79,11 @@ class Driver:
                 return await self._wait(until, patience)
             case Compute(work):
                 return await asyncio.to_thread(work)
+            case _Await(coroutine):
+                try:
+                    return await coroutine(), None
+                except Exception as error:
+                    return None, error
         return None
 
     def _start(self, flow: Flow[None]) -> None:

@@ -11,6 +11,7 @@ from .._machine import MODULE_PREFIX, RequestFailed
 from .._types import Blocker, UserIdentity, VaultError
 from .client import AsyncClient
 from .failures import http_status as http_status
+from .renewal import Turn
 
 MODULE_PATH = MODULE_PREFIX
 
@@ -51,6 +52,31 @@ async def unsaved_keys(client: AsyncClient) -> int:
     return client._online().machine.backup.pending_keys
 
 
+def claim_verification(client: AsyncClient) -> None:
+    """Of the processes that share a store, the one that has called this last takes the new verifications."""
+    client._claim_verification()
+
+
+def renew_in_turn(client: AsyncClient, turn: Turn) -> None:
+    """For a restored login that other processes renew too."""
+    assert client._token_renewal
+    client._token_renewal.turn = turn
+
+
+def had_mail(client: AsyncClient) -> bool:
+    """Whether the latest sync had to-device events, even if another process had already read them."""
+    return client._had_mail
+
+
+def is_handling_sync(client: AsyncClient) -> bool:
+    return client._syncs_in_hand > 0
+
+
+async def await_news(client: AsyncClient) -> None:
+    """Returns when the machine holds events for this client, which its next sync will deliver."""
+    await client._await_news()
+
+
 def uses_vault(client: AsyncClient) -> bool:
     return client._online().machine.backup.is_connected
 
@@ -68,6 +94,11 @@ async def has_recovery_key(client: AsyncClient, *, vault_only: bool = False) -> 
 async def account_key_of(client: AsyncClient, recovery_key: str) -> str:
     """The key of the account's secret storage, which Element calls the recovery key."""
     return await client._run_cross_signing(client._online().machine.own_keys.account_key(recovery_key))
+
+
+async def import_classical_backup(client: AsyncClient, secret: str) -> tuple[int, int]:
+    """Returns how many keys were taken, and how many were not usable."""
+    return await client._run_cross_signing(client._online().machine.backup.import_classical_backup(secret))
 
 
 def known_identities(client: AsyncClient, user_ids: Iterable[str]) -> list[UserIdentity]:

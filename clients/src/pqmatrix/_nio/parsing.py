@@ -84,6 +84,13 @@ def _parsable(value: dict[str, Any], path: tuple[str, ...], token: str) -> dict[
     return kept
 
 
+def parse_mail(source: dict[str, Any]) -> nio.ToDeviceEvent | None:
+    """None for a to-device event that nio cannot parse."""
+    with skipping_what_nio_rejects():
+        return nio.ToDeviceEvent.parse_event(source)  # type: ignore[no-any-return]
+    return None
+
+
 def body_of(response: nio.SyncResponse) -> dict[str, Any]:
     """Rebuild what the machine needs from a response that the application parsed itself."""
 

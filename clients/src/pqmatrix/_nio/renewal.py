@@ -7,6 +7,7 @@ has saved them. After a crash or a lost answer, the saved refresh token then sti
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from .tokens import Tokens
 SAVE_SECONDS = 60
 # A request that is repeated through an outage still carries the token that it began with. These last for days.
 _REMEMBERED_TOKENS = 1_000
+
+# Keeps other processes from renewing the login, and gives the tokens that are saved. It may raise `StoreError`.
+Turn = Callable[[], AbstractAsyncContextManager[Tokens | None]]
 
 
 class Setback(NamedTuple):
@@ -40,6 +44,8 @@ class Renewal:
         self._access_tokens = deque([tokens.access_token], _REMEMBERED_TOKENS)
         self._task: asyncio.Task[Setback | None] | None = None
         self._was_refused = False
+        # For a login that several processes use. Each refresh ends the refresh token that the others hold.
+        self.turn: Turn = nullcontext
 
     @property
     def is_current(self) -> bool:
@@ -76,6 +82,18 @@ class Renewal:
 
     async def _renew(self) -> Setback | None:
         try:
+            async with self.turn() as saved:
+                if saved is None or self.has_used(saved.access_token):
+                    return await self._refresh_and_save()
+        except StoreError as error:
+            logger.warning("The access token cannot be renewed now: %s", error)
+            return Setback(500, f"The access token cannot be renewed: {error}")
+        self.newest = saved
+        self._use_newest()
+        return None
+
+    async def _refresh_and_save(self) -> Setback | None:
+        try:
             if self.newest is self._in_use:
                 self.newest = await _refresh(self._client, self._in_use)
         except AuthError as error:
@@ -89,12 +107,15 @@ class Renewal:
             cause = error if isinstance(error, StoreError | nio.LocalProtocolError) else type(error).__name__
             logger.error("The new tokens could not be saved, and so are not used yet: %s", cause)
             return Setback(500, f"The new tokens could not be saved: {cause}")
+        self._use_newest()
+        return None
+
+    def _use_newest(self) -> None:
         if self.is_current:
             self._in_use = self.newest
             self._access_tokens.appendleft(self.newest.access_token)
             self._client.access_token = self.newest.access_token
             logger.info("The access token was renewed")
-        return None
 
     def _note_failure(self, error: AuthError) -> Setback | None:
         # A server's own words could quote the refresh token.

@@ -15,12 +15,12 @@ from .messages import Event, decrypted
 # With one of these, this device has no usable key for the event's session.
 _NO_KEY = (Unreadable.NO_KEY, Unreadable.WITHHELD, Unreadable.BEFORE_JOIN, Unreadable.BEFORE_LOGIN)
 # A key that starts earlier may still come, and so may the true sender's.
-_KEY_MAY_COME = (*_NO_KEY, Unreadable.BEFORE_KEY, Unreadable.WRONG_SENDER)
+KEY_MAY_COME = (*_NO_KEY, Unreadable.BEFORE_KEY, Unreadable.WRONG_SENDER)
 
 
 def awaits_key(client: AsyncClient, event: Event) -> bool:
     """Whether the event is unreadable, and would open if its key came from a peer or from the vault."""
-    return client.why_unreadable(event) in _KEY_MAY_COME
+    return client.why_unreadable(event) in KEY_MAY_COME
 
 
 def decrypt_again(client: AsyncClient, events: Sequence[tuple[str, Event]]) -> list[Event]:

@@ -32,8 +32,12 @@ FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 15
 # nio sets no time limit on a sync that does not wait for news. A large account's first sync takes minutes.
 SYNC_SECONDS = 900
+# Another command's sync has brought keys. Ours usually brings them too within this time, and else is repeated.
+NEWS_GRACE_SECONDS = 0.2
 # Synapse hands out 100 to-device messages in each.
 CATCH_UP_SYNCS = 100
+# For another command that is renewing the access token. Its request has 30 seconds.
+RENEWAL_TURN_SECONDS = 45
 # Tries, half a second apart, until a sync shows a room that we have just made or joined.
 ARRIVAL_SYNCS = 20
 # Pages of up to 100 events in one walk back through a room. A server could offer pages for ever.

@@ -4,14 +4,16 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import aiohttp
 import nio
 
 from .._nio.client import AsyncClient
+from .._nio.health import await_news, had_mail, is_handling_sync
 from . import limits
 from .errors import Cause, Failure, LoginEnded, ok, reaching
+from .tasks import cancel_all
 
 _POLL_MILLISECONDS = 30_000
 # The shortest wait that nio still sends, and gives a time limit.
@@ -24,6 +26,8 @@ class SyncLoop:
     Args:
         take: Is given each answer. If it raises, the next sync starts where that one did.
         since: The first answer then also holds what has happened since this token.
+        sync_filter: The filter of every sync, until it is changed.
+        presence: What each sync says of the user. By default, that they are online.
     """
 
     def __init__(
@@ -32,10 +36,14 @@ class SyncLoop:
         take: Callable[[nio.SyncResponse], Awaitable[None]] | None = None,
         *,
         since: str | None = None,
+        sync_filter: dict[str, Any] | None = None,
+        presence: str | None = None,
     ) -> None:
         self._client = client
         self._take = take
         self._since = since
+        self.sync_filter = sync_filter
+        self._presence = presence
         self._has_synced = False
 
     async def catch_up(self) -> None:
@@ -45,19 +53,23 @@ class SyncLoop:
         """
         await self._sync(0)
         for _ in range(limits.CATCH_UP_SYNCS):
-            if not (await self._sync(0)).to_device_events:
+            if not ((await self._sync(0)).to_device_events or had_mail(self._client)):
                 return
 
-    async def follow(self, report: Callable[[Failure | None], None]) -> NoReturn:
+    async def follow(
+        self, report: Callable[[Failure | None], None], rest: Callable[[], Awaitable[bool]] | None = None
+    ) -> NoReturn:
         """Syncs until it is cancelled, the login ends, the store fails, or `report` raises.
 
         `report` is given each sync's failure, or None for a success. The pause doubles with each failure in a row.
+        `rest` is awaited before each sync that would wait for news, and says whether it still should.
         """
         pause = 0.0
         while self._client.logged_in:
             try:
                 # After a failure it does not wait for news, so that the outage's end shows at once.
-                await self._sync(_AT_ONCE_MILLISECONDS if pause else _POLL_MILLISECONDS)
+                waits = not pause and (rest is None or await rest())
+                await self._sync(_POLL_MILLISECONDS if waits else _AT_ONCE_MILLISECONDS)
             except Failure as failure:
                 if failure.cause in (Cause.LOGIN, Cause.STORE):
                     raise
@@ -75,7 +87,7 @@ class SyncLoop:
         start = client.next_batch
         with reaching(client.homeserver):
             async with asyncio.timeout(limits.SYNC_SECONDS):
-                answer = await (client.sync(timeout) if self._has_synced else self._first_sync())
+                answer = await (self._next_sync(timeout) if self._has_synced else self._first_sync())
             response: nio.SyncResponse = ok(answer, "sync")
             try:
                 if self._take:
@@ -86,6 +98,36 @@ class SyncLoop:
         self._has_synced = True
         return response
 
+    async def _next_sync(self, timeout: int) -> nio.SyncResponse | nio.SyncError:
+        """A long wait ends early if the machine has news for us.
+
+        Another command's sync can make the server delete mail before ours has seen it, and then nothing would wake us.
+        """
+        client = self._client
+        if timeout > _AT_ONCE_MILLISECONDS:
+            poll = asyncio.create_task(client.sync(timeout, self.sync_filter, set_presence=self._presence))
+            alarm = asyncio.create_task(self._cancel_for_news(poll))
+            try:
+                await asyncio.wait([poll, alarm], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                await cancel_all([poll, alarm])
+            if not poll.cancelled():
+                polled: nio.SyncResponse | nio.SyncError = poll.result()
+                return polled
+            alarm.result()
+        answer: nio.SyncResponse | nio.SyncError = await client.sync(
+            min(timeout, _AT_ONCE_MILLISECONDS), self.sync_filter, set_presence=self._presence
+        )
+        return answer
+
+    async def _cancel_for_news(self, poll: asyncio.Task[Any]) -> None:
+        """Never while the answer is being handled."""
+        await await_news(self._client)
+        await asyncio.sleep(limits.NEWS_GRACE_SECONDS)
+        while is_handling_sync(self._client):
+            await asyncio.sleep(limits.NEWS_GRACE_SECONDS)
+        poll.cancel()
+
     async def _first_sync(self) -> nio.SyncResponse | nio.SyncError:
         """Asks for the whole state of every room."""
         # A sync from the store's token would leave out the invitations that came before it.
@@ -94,7 +136,11 @@ class SyncLoop:
         # from a cache for two minutes.
         timeout = random.randrange(60_000, 120_000)
         answer: nio.SyncResponse | nio.SyncError = await self._client.sync(
-            timeout, since=self._since, full_state=bool(self._since) or None
+            timeout,
+            self.sync_filter,
+            since=self._since,
+            full_state=bool(self._since) or None,
+            set_presence=self._presence,
         )
         return answer
 

@@ -7,7 +7,7 @@ import nio
 from nio.crypto import OlmDevice, SasState
 
 from .._nio.client import AsyncClient
-from .._nio.health import has_cross_signature
+from .._nio.health import claim_verification, has_cross_signature
 from .._nio.verification import handle, outcome
 from .._types import IdentityState
 from .device_verification import DeviceVerification
@@ -28,6 +28,7 @@ class Verifier:
         self._our_request: PersonVerification | None = None
         client.add_to_device_callback(self._note_start, nio.KeyVerificationStart)  # type: ignore[arg-type]
         client.add_verification_callback(self._note_request)
+        claim_verification(client)
 
     @property
     def request(self) -> Verification | None:
@@ -57,12 +58,13 @@ class Verifier:
 
     async def verify_device(self, device: OlmDevice) -> Verification:
         """If each side names the other, the second one answers the first."""
+        claim_verification(self._client)
         waiting = self.take_request(lambda asker: asker is device)
         return waiting or await DeviceVerification.start(self._client, device, timeout=self._timeout)
 
     async def verify_person(self, user_id: str, devices: Sequence[OlmDevice]) -> Verification:
         """`devices` are all of theirs. Unless both sides have an identity, it verifies the only one of them."""
-        client = self._client
+        claim_verification(client := self._client)
         theirs, ours = [(await client.user_identity(user)).state for user in (user_id, client.user_id)]
         if waiting := self.take_request(lambda asker: asker.user_id == user_id):
             return waiting

@@ -48,6 +48,8 @@ class Decrypted(NamedTuple):
     in_authenticated_room: bool
     # The inviter, if the key came from their bundle.
     shared_by: str | None
+    # With `sender_key`, it names the device that the key came from.
+    signing_key: str = ""
 
     @property
     def verified(self) -> bool:

@@ -1,6 +1,7 @@
 """What the machine tells the application, apart from room events."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -48,5 +49,23 @@ class IdentityChanged:
     user_id: str
 
 
+@dataclass(frozen=True)
+class DeviceMessage:
+    """An application's own to-device message, decrypted. The keys are those of the device that sent it."""
+
+    user_id: str
+    ed25519: str
+    curve25519: str
+    type: str
+    content: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PlainMail:
+    """An unencrypted to-device event that is not for the machine. It comes only while the machine is shared."""
+
+    source: dict[str, Any]
+
+
 DeviceEvent = RoomKeyReceived | OlmSessionRenewed | KeyRequestHeld | KeyRequestCancelled
-Event = DeviceEvent | IdentityChanged
+Event = DeviceEvent | IdentityChanged | DeviceMessage | PlainMail

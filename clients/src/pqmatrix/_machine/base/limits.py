@@ -205,3 +205,9 @@ PICKLE_KEY_ROUNDS = 600_000
 EXPORT_ROUNDS = 210_000
 # Ten times what Element uses. A damaged count could otherwise cost a day.
 MAX_ROUNDS = 5_000_000
+
+# A front end that takes no events must not make them pile up.
+UNTAKEN_EVENTS = 10_000
+# The to-device events that are remembered, so that each counts once however many sync streams show it.
+REMEMBERED_MAIL = 2_000
+REMEMBERED_STREAM_TOKENS = 100

@@ -1,6 +1,7 @@
 """Names and shapes on the wire. `docs/protocol.md` specifies them."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import Annotated, Any, TypeVar
@@ -32,6 +33,7 @@ OLM = "m.olm.v1.curve25519-aes-sha2"
 OLM_KEY_ALGORITHM = "signed_curve25519"
 MODULE_PREFIX = "/_matrix/org.pqmatrix/v1/"
 MEGOLM = "m.megolm.v1.aes-sha2"
+_RESERVED_TYPE = re.compile(r"^m\.(dummy|room\.encrypted|secret\.|key\.)|^org\.pqmatrix|room_key|secret\.push")
 # Of a device's digest, a prekey's id, and the start of an epoch id that names a rekey.
 SHORT_ID_LENGTH = DIGEST_LENGTH = 8
 
@@ -66,6 +68,11 @@ def is_name(value: object, shape: Any = Name) -> bool:
     except MALFORMED:
         return False
     return True
+
+
+def is_applications_own(event_type: str) -> bool:
+    """False for the to-device types that carry keys, secrets or trust, which only the machine may send and take."""
+    return not _RESERVED_TYPE.search(event_type)
 
 
 def from_base64(text: str) -> bytes:
@@ -257,6 +264,14 @@ class Bundle(Struct, array_like=True, tag=7):
     url: MediaUrl
 
 
+class Custom(Struct, array_like=True, tag=8):
+    """An application's own to-device message, such as a call's media key."""
+
+    event_type: Name
+    # A JSON object.
+    content: bytes
+
+
 class BundleEntry(Struct, array_like=True):
     origin: Origin
     suite: Annotated[int, Meta(ge=0, le=255)]
@@ -264,7 +279,7 @@ class BundleEntry(Struct, array_like=True):
     signer: Signer | None
 
 
-Payload = RoomKey | KeyRequest | EpochAnswer | SessionAnswer | Refusal | Repair | Bundle
+Payload = RoomKey | KeyRequest | EpochAnswer | SessionAnswer | Refusal | Repair | Bundle | Custom
 decode_payload = msgspec.msgpack.Decoder(Payload).decode
 decode_header = msgspec.msgpack.Decoder(EpochHeader).decode
 encode = msgspec.msgpack.encode

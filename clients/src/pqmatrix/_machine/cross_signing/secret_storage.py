@@ -44,14 +44,14 @@ class _Description(Struct):
     passphrase: _Stretching | None = None
 
 
-class _Encrypted(Struct):
+class Encrypted(Struct):
     iv: str
     ciphertext: str
     mac: str
 
 
-class _Secret(Struct):
-    encrypted: dict[str, _Encrypted] = {}
+class Secret(Struct):
+    encrypted: dict[str, Encrypted] = {}
 
 
 class Unlocked(NamedTuple):
@@ -121,10 +121,10 @@ class SecretStorage(Part):
         return self._put(_DEFAULT_KEY, {"key": storage.id})
 
     def store(self, storage: Unlocked, name: str, key: CrossSigningKey) -> Flow[None]:
-        return self._put(name, {"encrypted": {storage.id: _Encrypted(*map(_text, storage.key.store(name, key)))}})
+        return self._put(name, {"encrypted": {storage.id: Encrypted(*map(_text, storage.key.store(name, key)))}})
 
     def load(self, storage: Unlocked, name: str) -> Flow[CrossSigningKey]:
-        secret = yield from self._get(name, _Secret)
+        secret = yield from self._get(name, Secret)
         if not (secret and (entry := secret.encrypted.get(storage.id))):
             raise CrossSigningError(f"The account's secret storage does not hold {name}")
         try:

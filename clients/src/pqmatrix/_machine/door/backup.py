@@ -13,6 +13,7 @@ class BackupDoor:
 
     def __init__(self, parts: Parts) -> None:
         self._vault, self._files = parts.vault, parts.key_files
+        self._classical = parts.classical_backup
 
     @property
     def is_connected(self) -> bool:
@@ -49,3 +50,7 @@ class BackupDoor:
     def import_keys(self, entries: Sequence[Any]) -> Flow[int]:
         """Returns how many entries were not usable."""
         return self._files.import_entries(entries)
+
+    def import_classical_backup(self, account_secret: str) -> Flow[tuple[int, int]]:
+        """From the key backup of other clients. Returns how many keys were taken, and how many were not usable."""
+        return self._classical.read(account_secret)

@@ -1,7 +1,7 @@
 """Other devices: their keys, our trust in them, and our sessions with them."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..._core import Descriptor
 from ..base import fingerprints, limits
@@ -10,7 +10,7 @@ from ..base.flows import Flow
 from ..base.policy import Floor
 from ..identities.published import QueryAnswer
 from ..parts import Parts
-from ..store.devices import Device, Listing
+from ..store.devices import Device, Identity, Listing
 from ..store.trust import Pin, Trust
 
 
@@ -84,6 +84,26 @@ class DeviceDoor:
         answer = yield from self._parts.device_lists.refresh(users)
         changed = self._rows.by_ids(device.id for device in before.symmetric_difference(self._rows.listed(users)))
         return DeviceChanges(answer, _best_last(changed))
+
+    def look_up(self, user_ids: Collection[str], patience: int | None = None) -> Flow[list[str]]:
+        """Query those of these users who are stale. Returns those whose lists are still not current.
+
+        With `patience`, in milliseconds, the queries go on in the background after that.
+        """
+        lists, jobs = self._parts.device_lists, self._parts.context.jobs
+        if patience is None:
+            yield from lists.refresh(user_ids)
+        else:
+            yield from jobs.wait_at_most((yield from lists.look_up(user_ids)), patience)
+        return self._parts.store.users.unanswered(user_ids)
+
+    def listed(self, user_ids: Iterable[str]) -> list[Device]:
+        """One identity for each device id that these users' servers list now."""
+        return list({device.address: device for device in _best_last(self._rows.listed(user_ids))}.values())
+
+    def send(self, event_type: str, contents: Mapping[Identity, dict[str, Any]], room_id: str) -> Flow[None]:
+        """Encrypted to-device messages of the application's own, under the policy of the room that they are about."""
+        return self._parts.custom_messages.send(event_type, contents, room_id)
 
     def without_session(self, user_ids: Iterable[str]) -> list[Device]:
         devices = self._rows.listed(user_ids)

@@ -1,5 +1,6 @@
 """Key requests, for an application that wants a say in them. The machine asks and answers by itself."""
 
+from collections.abc import Collection
 from typing import Any
 
 from ..base import wire
@@ -8,6 +9,8 @@ from ..base.encrypted_event import EncryptedEvent
 from ..base.events import KeyRequestHeld
 from ..base.flows import Flow
 from ..parts import Parts
+from ..rooms.recipients import Readers
+from ..store.devices import Identity
 
 
 class KeyRequestDoor:
@@ -21,6 +24,12 @@ class KeyRequestDoor:
         yield from self._parts.outgoing_requests.ask(event.sender, attempt)
         yield from self._parts.queue.flush(attempt)
         attempt.raise_failure()
+
+    def deny(self, own_devices: Collection[Identity]) -> None:
+        """These devices of ours, and no others, get only what we gave them as its sender, even if they are verified."""
+        store, denied = self._parts.store, Readers(frozenset(own_devices))
+        devices = store.devices.of_user(self._parts.context.me.user_id)
+        store.shares.deny_all_sessions(device.id for device in devices if denied.include(device))
 
     def missing_sessions(self) -> dict[str, str]:
         """The room of each session that we are asking for."""

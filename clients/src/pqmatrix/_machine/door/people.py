@@ -1,6 +1,8 @@
 """People: their identities, and what our user decides about them."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from ..._types import UserIdentity
 from ..base import fingerprints
@@ -8,6 +10,13 @@ from ..base.attempt import Attempt
 from ..base.flows import Flow, RequestFailed
 from ..parts import Parts
 from ..store.trust import is_verified
+
+
+class PublishedIdentity(NamedTuple):
+    master: str
+    # The hash of the person's ML-DSA key, or empty.
+    ml_dsa: bytes
+    is_verified: bool
 
 
 class PeopleDoor:
@@ -53,6 +62,15 @@ class PeopleDoor:
         """The published one, by the last query. Empty if there is none."""
         person = self._parts.store.people.get(user_id)
         return person.published_master if person else ""
+
+    def published(self, user_ids: Iterable[str]) -> dict[str, PublishedIdentity]:
+        """By the last query. It leaves out the users who show no identity."""
+        people, own = self._parts.store.people.of(user_ids).values(), self._people.own
+        return {
+            person.user_id: PublishedIdentity(person.published_master, person.current_ml_dsa, is_verified(person, own))
+            for person in people
+            if person.published_master
+        }
 
     def own_master_key(self) -> str:
         """Empty unless it is verified, since others will take our word for it."""

@@ -1,8 +1,14 @@
 """A room's policy and its outbound session."""
 
+from collections.abc import Iterable
+
+from ..._types import MODES
 from ..base.flows import Flow
+from ..base.policy import write_policy
+from ..base.wire import MEGOLM, POLICY_FIELD
 from ..history.giving import SharedHistory
 from ..parts import Parts
+from ..store.devices import Device
 
 
 class RoomDoor:
@@ -17,6 +23,25 @@ class RoomDoor:
         """If so, a front end shows an unencrypted event only if it `needs_no_signature`."""
         return self._parts.rooms.get(room_id).is_authenticated
 
+    def is_encrypted(self, room_id: str) -> bool:
+        """By what we hold. False is no proof that plaintext may be sent."""
+        return bool(self._parts.store.rooms.get(room_id).encrypted)
+
+    def needs_encryption(self, room_id: str) -> Flow[bool]:
+        """False only if the room is known to be unencrypted now. The policy may raise `PolicyError` instead."""
+        return self._parts.tracker.needs_encryption(room_id)
+
+    def devices(self, room_id: str) -> Flow[list[Device]]:
+        """The listed devices of those who may read an encrypted room."""
+        room = yield from self._parts.tracker.bring_up_to_date(room_id)
+        users = self._parts.store.rooms.recipient_users(room)
+        yield from self._parts.device_lists.refresh(users)
+        return self._parts.store.devices.listed(users)
+
+    def shared_with(self, user_ids: Iterable[str]) -> set[str]:
+        """The encrypted rooms that any of these users is in."""
+        return self._parts.store.rooms.of_users(user_ids)
+
     def encrypted_ids(self) -> set[str]:
         return self._parts.store.rooms.encrypted_ids()
 
@@ -25,6 +50,12 @@ class RoomDoor:
         for room_id in room_ids:
             if not self._parts.store.rooms.get(room_id).encrypted:
                 self._parts.rooms.latch(room_id, {})
+
+    def inherit_policy(self, room_id: str, predecessor: str) -> None:
+        """For a room that replaces another, whatever state its server has given it."""
+        if (old := self._parts.store.rooms.get(predecessor)).encrypted:
+            policy = write_policy(MODES[old.mode], old.min_strength)
+            self._parts.rooms.latch(room_id, {"algorithm": MEGOLM, POLICY_FIELD: policy})
 
     def set_policy(self, room_id: str, mode: str, min_kem: str | None) -> Flow[str]:
         """Returns the id of the state event."""

@@ -140,6 +140,7 @@ class IncomingRequests(Part):
         is_own = device.user_id == self._context.me.user_id
         # A verified device of ours may have all that we hold. Anyone else may have what we gave it as its sender.
         is_enough = device.may_share_post_quantum_keys or not any(key.post_quantum_only for key in allowed)
+        is_enough &= not (is_own and self._store.shares.is_denied(request.name, device.id))
         if is_own and is_enough and device.is_verified(authenticated=floor.authenticated):
             return _Verdict(device, floor, [(key, key.first_index) for key in allowed], False)
         session = self._store.outbound.find(request.name)

@@ -220,8 +220,8 @@ class Decryption(Part):
         # Whoever can forge Ed25519 could have made an unsigned event of an authenticated room.
         is_forgeable = first_read is not FirstRead.IN_FULL and claim.trust in _VOUCHED_FOR
         trust, label = SenderTrust.UNKNOWN if is_forgeable else claim.trust, self._label(session, key, plaintext)
-        sender_key = key.origin.curve25519
-        return Decrypted(plaintext.type, plaintext.content, label, trust, sender_key, is_authenticated, key.shared_by)
+        rest = (key.origin.curve25519, is_authenticated, key.shared_by, key.origin.ed25519)
+        return Decrypted(plaintext.type, plaintext.content, label, trust, *rest)
 
     def _admit_unsigned(self, room: Room, event: EncryptedEvent, *, live: bool) -> FirstRead | None:
         """An authenticated room keeps its unsigned past, but such an event is never `verified`.

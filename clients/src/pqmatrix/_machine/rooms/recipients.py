@@ -1,11 +1,12 @@
 """Sorts a room's devices into those that get its keys and those that do not."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..._types import Blocker, Obstacle, strength
 from ..base import kems
 from ..base.policy import REQUIRED
-from ..store.devices import Device
+from ..store.devices import Device, Identity
 from ..store.rooms import Room
 from ..store.trust import Pin, Trust
 
@@ -15,6 +16,21 @@ class UnverifiedDevice(Exception):
         super().__init__(f"Device {device.device_id} for user {device.user_id} is not verified or blacklisted.")
         self.device = device
 
+    def __reduce__(self) -> tuple[type["UnverifiedDevice"], tuple[Device]]:
+        return UnverifiedDevice, (self.device,)
+
+
+class Readers(NamedTuple):
+    """The only devices that the application lets read a message. The room's policy and our trust apply on top."""
+
+    identities: frozenset[Identity]
+    # Whether they may pass its key on to invitees.
+    may_share: bool = False
+
+    def include(self, device: Device) -> bool:
+        """A device that has since upgraded to pqmatrix has kept its classical keys, and still counts."""
+        return not self.identities.isdisjoint((device.identity, device.identity._replace(pq_identity="")))
+
 
 @dataclass
 class Recipients:
@@ -22,13 +38,17 @@ class Recipients:
     classical: list[Device] = field(default_factory=list)
     # With the obstacle, or None for a blacklisted device.
     excluded: list[tuple[Device, Obstacle | None]] = field(default_factory=list)
+    # Those that are not among the application's `Readers`.
+    denied: list[Device] = field(default_factory=list)
 
     @classmethod
-    def of(cls, room: Room, devices: list[Device]) -> "Recipients":
+    def of(cls, room: Room, devices: list[Device], readers: Readers | None = None) -> "Recipients":
         recipients = cls()
         for device in devices:
             obstacle = obstacle_for(room, device)
-            if device.trust == Trust.BLACKLISTED:
+            if readers and not readers.include(device):
+                recipients.denied.append(device)
+            elif device.trust == Trust.BLACKLISTED:
                 recipients.excluded.append((device, None))
             elif obstacle is None:
                 recipients.post_quantum.append(device)

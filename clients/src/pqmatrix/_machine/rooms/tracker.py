@@ -115,6 +115,21 @@ class RoomTracker(Part):
         if link.is_fresh:
             self._restore_check.finish()
 
+    def apply_side_sync(self, body: dict[str, Any], *, is_known: bool) -> None:
+        """Another stream may be ahead of ours or behind it, so only its policies are taken, which never loosen.
+
+        Its other changes put their rooms in doubt, unless it `is_known`: it ends at a token that we have had.
+        """
+        for room_id, room in (*rooms_in(body, "leave"), *rooms_in(body, "join")):
+            events = state_events(events_of(room))
+            self._rooms.latch_from(room_id, events)
+            has_changes = any(not self._rooms.is_known_join(room_id, event) for event in events)
+            if not is_known and (has_changes or dig(room, "timeline", "limited")):
+                self._note_change(room_id)
+                self._in_doubt.add(room_id)
+        if not is_known:
+            self._device_lists.mark_stale(users_with_device_news(body))
+
     def note_news(self, news: RoomNews) -> None:
         """The next send must respect our own kick or policy, even if no sync has shown it yet."""
         if news.is_own_change:

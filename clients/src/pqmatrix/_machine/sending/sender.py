@@ -18,6 +18,7 @@ from ..context import Part
 from ..group.outbound import OutboundSessions
 from ..identities.device_lists import DeviceLists
 from ..prekeys.publisher import Publisher
+from ..rooms.recipients import Readers
 from ..rooms.state import Rooms
 from ..rooms.tracker import RoomTracker
 from ..store.devices import Address
@@ -52,6 +53,15 @@ class Sender(Part):
         ):
             return Outgoing(event_type, content, self._labels.note(room_id, tx_id, None))
         send = self._new_send(room_id, ignore_unverified)
+        encrypted = yield from self._in_turn(send, lambda choice: self._encrypt(choice, event_type, content))
+        return Outgoing("m.room.encrypted", encrypted, self._labels.note(room_id, tx_id, encrypted))
+
+    def encrypt_for(
+        self, readers: Readers, room_id: str, event_type: str, content: _Content, tx_id: str
+    ) -> Flow[Outgoing]:
+        """A reaction is encrypted too."""
+        self._rooms.check_encrypted(room_id)
+        send = Send(room_id, True, False, self._tracker.last_sync, self._may_be_shared(readers.may_share), readers)
         encrypted = yield from self._in_turn(send, lambda choice: self._encrypt(choice, event_type, content))
         return Outgoing("m.room.encrypted", encrypted, self._labels.note(room_id, tx_id, encrypted))
 

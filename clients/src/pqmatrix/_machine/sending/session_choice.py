@@ -17,7 +17,7 @@ from ..identities.device_lists import DeviceLists
 from ..pairwise.queue import ToDeviceQueue
 from ..prekeys.ours import Prekeys
 from ..prekeys.theirs import PeerKeys
-from ..rooms.recipients import Recipients, UnverifiedDevice
+from ..rooms.recipients import Readers, Recipients, UnverifiedDevice
 from ..rooms.state import Rooms
 from ..rooms.tracker import RoomTracker
 from ..store.devices import Device
@@ -47,6 +47,7 @@ class Send:
     as_of: int
     # Whether invitees may be given the key later, if the room's history visibility agrees.
     may_be_shared: bool
+    readers: Readers | None = None
     attempt: Attempt = field(default_factory=Attempt)
     # How often this round has loaded each kind of thing.
     loads: Counter[str] = field(default_factory=Counter)
@@ -58,12 +59,13 @@ class Send:
 
 
 class Choice(NamedTuple):
-    """A session whose recipients are exactly the room's, for as long as the first four fields still hold."""
+    """A session whose recipients are exactly the room's, for as long as the first five fields still hold."""
 
     revision: int
     room: Room
     ignore_unverified: bool
     may_be_shared: bool
+    readers: Readers | None
     session: OutboundSession
     epoch: Epoch
     unreachable: list[str]
@@ -140,16 +142,15 @@ class SessionChoice(Part):
     def _unchanged(self, room: Room, send: Send) -> Choice | None:
         """The last choice, if nothing that it rests on has changed. The cost does not grow with the room."""
         last = self._last_choices.get(room.room_id)
-        if (
-            send.rekey
-            or not last
-            or last[:4] != (self._store.revision, room, send.ignore_unverified, send.may_be_shared)
-        ):
+        if send.rekey or not last or last[:5] != self._grounds(room, send):
             return None
         session = self._outbound.usable(room)
         if not session or session.id != last.session.id or self._epochs.has_expired(last.epoch):
             return None
         return None if last.unreachable and self._device_lists.due(last.unreachable) else last._replace(session=session)
+
+    def _grounds(self, room: Room, send: Send) -> tuple[int, Room, bool, bool, Readers | None]:
+        return self._store.revision, room, send.ignore_unverified, send.may_be_shared, send.readers
 
     def _still_holds(self, draft: _Draft, revision: int, send: Send) -> bool:
         room = self._rooms.get(send.room_id)
@@ -167,7 +168,9 @@ class SessionChoice(Part):
         if room.unknown_policy:
             raise PolicyError(f"This release does not understand the policy of {room.room_id}: {room.unknown_policy}")
         self._unreachable.admit()
-        recipients, postponed = Recipients.of(room, self._store.devices.listed(users)), set(send.postponed)
+        recipients = Recipients.of(room, self._store.devices.listed(users), send.readers)
+        # Named readers leave no room for devices that a later query may show.
+        postponed = set(() if send.readers else send.postponed)
         # A postponed user's classical device still makes the session classical, so that it can get the key later.
         recipients.post_quantum = [device for device in recipients.post_quantum if device.user_id not in postponed]
         devices = [device for device in recipients.devices if device.user_id not in postponed]
@@ -183,7 +186,9 @@ class SessionChoice(Part):
                 and self._fits_sharing(session, room, recipients, send)
                 and recorded <= {device.id for device in devices}
                 and not (session.signed and self._store.shares.uncertified(session.id) - self._uncertified(recipients))
-                and self._unreachable.allow_reuse(session, users, ignore_unverified=send.ignore_unverified)
+                and self._unreachable.allow_reuse(
+                    session, () if send.readers else users, ignore_unverified=send.ignore_unverified
+                )
                 and self._epochs.fits(epoch, room, recipients.post_quantum)
             ):
                 newcomers = [device for device in devices if device.id not in recorded]
@@ -204,7 +209,7 @@ class SessionChoice(Part):
 
     def _is_shareable(self, room: Room, recipients: Recipients, send: Send) -> bool:
         """Not while we distrust a device of someone who is invited: a second invitation would hand it the session."""
-        if not (send.may_be_shared and room.shares_history):
+        if recipients.denied or not (send.may_be_shared and room.shares_history):
             return False
         distrusted = {device.user_id for device, obstacle in recipients.excluded if obstacle in _WITHHELD_CODES}
         return not distrusted or all(self._store.rooms.members(room.room_id, among=distrusted).values())
@@ -223,7 +228,7 @@ class SessionChoice(Part):
         with self._store.transaction():
             # As in nio, a device that a send has ignored stays ignored.
             undecided = (d for d in recipients.devices if d.is_undecided(authenticated=False))
-            if send.ignore_unverified and (unset := list(undecided)):
+            if send.ignore_unverified and not self._context.is_shared and (unset := list(undecided)):
                 self._store.devices.set_trust(unset, Trust.IGNORED)
             epoch = draft.epoch or self._epochs.create(room, recipients.post_quantum)
             if send.rekey:
@@ -238,14 +243,16 @@ class SessionChoice(Part):
                 shareable=self._is_shareable(room, recipients, send),
             )
             self._outbound.add_recipients(session, draft.newcomers)
-            self._unreachable.record(session, unreachable, ignore_unverified=send.ignore_unverified)
+            if send.readers:
+                own = (device.id for device in recipients.denied if device.user_id == self._context.me.user_id)
+                self._store.shares.deny(session.session_id, own)
+            else:
+                self._unreachable.record(session, unreachable, ignore_unverified=send.ignore_unverified)
             if session.signed:
                 self._store.shares.await_certificates(session.id, self._uncertified(recipients), session.next_index)
             self._withhold(session, recipients)
         send.rekey = False
-        choice = Choice(
-            self._store.revision, room, send.ignore_unverified, send.may_be_shared, session, epoch, unreachable
-        )
+        choice = Choice(*self._grounds(room, send), session, epoch, unreachable)
         if draft.is_current and not send.postponed:
             self._last_choices[room.room_id] = choice
         else:
@@ -254,9 +261,10 @@ class SessionChoice(Part):
 
     def _withhold(self, session: OutboundSession, recipients: Recipients) -> None:
         """Tell each excluded device once for each session."""
-        if not recipients.excluded:
+        excluded = recipients.excluded + [(device, None) for device in recipients.denied]
+        if not excluded:
             return
-        untold = self._store.shares.note_withheld(session.id, (device.id for device, _ in recipients.excluded))
+        untold = self._store.shares.note_withheld(session.id, (device.id for device, _ in excluded))
         # A downgraded identity shares its address with the pinned one, which may be a recipient.
         skipped = {device.address for device in recipients.devices} | self._queue.congested()
         content = {
@@ -268,7 +276,7 @@ class SessionChoice(Part):
         }
         notices = [
             (device, content | _why_withheld(obstacle))
-            for device, obstacle in recipients.excluded
+            for device, obstacle in excluded
             if device.id in untold and device.address not in skipped
         ]
         self._queue.add("m.room_key.withheld", notices, session.id)

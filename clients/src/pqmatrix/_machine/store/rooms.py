@@ -96,6 +96,9 @@ class RoomRows(Tables):
     def has_joined(self, room_id: str, user_id: str) -> bool:
         return self._db.exists("SELECT 1 FROM members WHERE room_id = ? AND user_id = ? AND joined", room_id, user_id)
 
+    def of_users(self, user_ids: Iterable[str]) -> set[str]:
+        return set(self._db.column(f"SELECT DISTINCT room_id FROM members WHERE user_id IN {LIST}", as_list(user_ids)))
+
     def is_in_any(self, user_id: str) -> bool:
         return self._db.exists("SELECT 1 FROM members WHERE user_id = ?", user_id)
 

@@ -192,3 +192,7 @@ CREATE TABLE owed_bundles (
     created INTEGER NOT NULL,
     UNIQUE (room_id, user_id, device)
 );
+
+-- Our own devices that the application kept from a session of ours. Unlike others, they could ask for all of it.
+-- An empty `session_id` stands for every session, other senders' too.
+CREATE TABLE denied_readers (session_id TEXT NOT NULL, device INTEGER NOT NULL, PRIMARY KEY (session_id, device)) WITHOUT ROWID;

@@ -1,6 +1,7 @@
 """Who may read each session of ours, and who still lacks its key.
 
-The tables are `shares`, `absent_readers` (unreachable users), `uncertified_readers`, `withheld_sent` and `undelivered`.
+The tables are `shares`, `absent_readers` (unreachable users), `uncertified_readers`, `denied_readers`,
+`withheld_sent` and `undelivered`.
 """
 
 from collections.abc import Iterable
@@ -121,6 +122,20 @@ class ShareRows(Tables):
         """Returns the devices that had not been told yet."""
         sql = "INSERT OR IGNORE INTO withheld_sent (session, device) SELECT ?, value FROM json_each(?) RETURNING device"
         return set(self._db.column(sql, session, as_list(devices)))
+
+    def deny(self, session_id: str, devices: Iterable[int]) -> None:
+        sql = "INSERT OR IGNORE INTO denied_readers (session_id, device) SELECT ?, value FROM json_each(?)"
+        self._db.run(sql, session_id, as_list(devices))
+
+    def deny_all_sessions(self, devices: Iterable[int]) -> None:
+        """To these devices, and to no others."""
+        with self._db.transaction():
+            self._db.run("DELETE FROM denied_readers WHERE session_id = ''")
+            self.deny("", devices)
+
+    def is_denied(self, session_id: str, device: int) -> bool:
+        sql = "SELECT 1 FROM denied_readers WHERE session_id IN (?, '') AND device = ?"
+        return self._db.exists(sql, session_id, device)
 
     def unreachable(self, session: int) -> list[UnreachableUser]:
         rows = self._db.run(f"SELECT {_UNREACHABLE} FROM absent_readers WHERE session = ?", session)

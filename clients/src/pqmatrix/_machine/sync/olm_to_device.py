@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..._core import DuplicateError, OutOfStepError, StoredKey
 from ..base import limits, wire
-from ..base.events import KeyRequestCancelled, OlmSessionRenewed, RoomKeyReceived
+from ..base.events import DeviceMessage, KeyRequestCancelled, OlmSessionRenewed, RoomKeyReceived
 from ..base.wire import NO_USER, BadInput, Origin, Subject
 from ..context import Part
 from ..group.inbound import InboundSessions
@@ -83,6 +83,11 @@ class OlmToDevice(Part):
         elif payload.type in wire.BUNDLE_TYPES:
             with self._context.skipping_bad_input(payload.type, sender):
                 self._history.receive_classical(origin, payload.content)
+        # A post-quantum device never sends by classical Olm, so such a message in its name is a forgery.
+        elif wire.is_applications_own(payload.type) and all(other.is_classical for other in known):
+            self._context.events.append(
+                DeviceMessage(sender, origin.ed25519, origin.curve25519, payload.type, payload.content)
+            )
 
     def _receive_key(self, origin: Origin, device: Device | None, payload: OlmPayload, key: StoredKey | None) -> None:
         session, is_forwarded = wire.parse(payload.content, _Session), payload.type != "m.room_key"

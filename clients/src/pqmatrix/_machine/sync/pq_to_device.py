@@ -1,12 +1,15 @@
 """Post-quantum to-device messages: decrypts them in order, and parks those that precede their handshake or PQ step."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 from unpaddedbase64 import encode_base64
 
 from ..._core import DuplicateError, UnknownStepError, inspect_message
 from ..base import limits, wire
+from ..base.events import DeviceMessage
 from ..base.wire import BadInput, Subject
 from ..context import Part
 from ..history.taking import HistoryTaker
@@ -123,6 +126,11 @@ class PqToDevice(Part):
                     self._history.receive(device, payload, authenticated=authenticated)
                 case wire.Repair():
                     self._repair(device, payload.channels)
+                case wire.Custom() if wire.is_applications_own(payload.event_type):
+                    content = msgspec.json.decode(payload.content, type=dict[str, Any])
+                    self._context.events.append(
+                        DeviceMessage(device.user_id, device.ed25519, device.curve25519, payload.event_type, content)
+                    )
 
     def _receive_key(self, sender: Device, key: wire.RoomKey, authenticated: bool) -> None:
         takes_unsigned = self._rooms.get(key.room_id).takes_unsigned_keys

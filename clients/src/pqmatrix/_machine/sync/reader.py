@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..base import limits, wire
+from ..base.events import PlainMail
 from ..base.flows import Flow
 from ..base.sync_body import dig, list_at, rooms_in
 from ..context import Part
@@ -20,6 +21,7 @@ from ..rooms.tracker import RoomTracker
 from ..strangers import Strangers
 from .olm_to_device import OlmToDevice
 from .pq_to_device import PqToDevice
+from .seen_mail import SeenMail
 
 _VERIFICATION_OPENERS = ("m.key.verification.request", "m.key.verification.start")
 
@@ -47,6 +49,7 @@ class SyncReader(Part):
             "m.room_key_request": self._classical.receive_request,
             "m.room_key.withheld": self._classical.receive_withheld,
         }
+        self._seen = SeenMail()
         # Whether the last sync showed that no to-device mail is left on the server.
         self.is_drained = False
         # Since when each sync has been full of mail, so that more is probably waiting.
@@ -63,9 +66,8 @@ class SyncReader(Part):
             for room_id, room in rooms:
                 self._apply_redactions(room_id, room)
             self._date_device(rooms)
-            for event in mail:
-                self._receive(event)
-            verifiers = self._note_verifiers(mail)
+            verifiers = self._receive_mail(mail, since)
+        self._note_mail(mail, since, token)
         self._tracker.sync_was_saved(link)
         self.is_drained = not mail
         self.backlog_since = (
@@ -74,6 +76,28 @@ class SyncReader(Part):
         self._note_key_counts(body)
         senders = self._people.trusted_senders(_senders(rooms, mail))
         return self._fetch_the_rest(verifiers | senders, had_news=bool(mail or rooms))
+
+    def receive_side(self, body: dict[str, Any], since: str | None) -> Flow[None]:
+        """Like `receive`, for another stream than the main one."""
+        mail, rooms = list_at(body, "to_device", "events"), [*rooms_in(body, "leave"), *rooms_in(body, "join")]
+        token = body["next_batch"] if wire.is_name(body.get("next_batch")) else None
+        with self._context.transaction_with_events(durable=bool(mail)):
+            self._tracker.apply_side_sync(body, is_known=bool(self._store.sync_tokens.find(token)))
+            verifiers = self._receive_mail(mail, since)
+        self._note_mail(mail, since, token)
+        senders = self._people.trusted_senders(_senders(rooms, mail))
+        return self._fetch_the_rest(verifiers | senders, had_news=bool(mail or rooms))
+
+    def _receive_mail(self, mail: list[Any], since: str | None) -> set[str]:
+        """Returns the users who open a verification."""
+        mail = self._seen.unseen(mail, since) if self._context.is_shared else mail
+        for event in mail:
+            self._receive(event)
+        return self._note_verifiers(mail)
+
+    def _note_mail(self, mail: list[Any], since: str | None, token: str | None) -> None:
+        if self._context.is_shared:
+            self._seen.note(mail, since, token)
 
     def _fetch_the_rest(self, users: set[str], *, had_news: bool) -> Flow[None]:
         """Policies, PSKs, bundles and device lists. Only policies are waited for to the end: they limit reading."""
@@ -100,6 +124,8 @@ class SyncReader(Part):
                         self._context.skipping_bad_input(kind, sender),
                     ):
                         self._handlers[kind](sender, content)
+            case {"type": str(kind)} if self._context.is_shared and kind not in self._handlers:
+                self._context.events.append(PlainMail(event))
 
     def _note_verifiers(self, mail: list[Any]) -> set[str]:
         """The users who open a verification. Its device may be one that we have not heard of."""

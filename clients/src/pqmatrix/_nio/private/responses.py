@@ -43,13 +43,18 @@ class ResponseReader(nio.AsyncClient):
         # For a client without a store: the rooms that the server says are unencrypted.
         self._plain_rooms: set[str] = set()
 
+    @property
+    def _has_main_stream(self) -> bool:
+        """False while another process has the store. Our syncs then only add to what that one's tell the machine."""
+        return True
+
     async def _send_event(self, room_id: str, event_type: str, content: dict[Any, Any], tx_id: str) -> Any:
         method, path, data = nio.Api.room_send(self.access_token, room_id, event_type, content, tx_id)
         return await self._send(nio.RoomSendResponse, method, path, data, (room_id,))
 
     async def send(self, method: str, path: str, data: Any = None, *arguments: Any, **options: Any) -> Any:
         body = data if isinstance(data, str | bytes) else None
-        if self._crypto:
+        if self._crypto and self._has_main_stream:
             self._crypto.machine.note_request(path)
         try:
             response = await super().send(method, path, data, *arguments, **options)
@@ -127,7 +132,9 @@ class ResponseReader(nio.AsyncClient):
 
     def _note_exchange(self, method: str, path: str, request: str | bytes | None, answer: Any) -> None:
         if self._crypto:
-            self._crypto.machine.note_exchange(method, path, request, answer)
+            # Most answers say nothing about a room, and a sync is too large to copy to another process for that.
+            if self._has_main_stream or read_exchange(method, path, request, answer):
+                self._crypto.machine.note_exchange(method, path, request, answer)
         elif news := read_exchange(method, path, request, answer):
             if news.is_own_change:
                 self._plain_rooms.discard(news.room_id)

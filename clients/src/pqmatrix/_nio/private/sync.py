@@ -1,7 +1,8 @@
 """Hands each sync to the machine, and its events to the application, once each."""
 
+import asyncio
 import hashlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,18 @@ import aiohttp
 import nio
 from nio.crypto import OlmDevice
 
-from ..._machine import MESSAGE_TYPE, IdentityChanged, LateEvent, Machine, dig, is_name
+from ..._machine import (
+    MESSAGE_TYPE,
+    DeviceMessage,
+    Event,
+    IdentityChanged,
+    LateEvent,
+    Machine,
+    PlainMail,
+    dig,
+    is_name,
+    limits,
+)
 from ..._types import StoreError
 from .. import events, parsing
 from ..device_view import DeviceView
@@ -23,6 +35,7 @@ from .validation import quick_validation
 
 # The machine reads these, and tells the application through its own events.
 _CONSUMED = (MESSAGE_TYPE, "m.room.encrypted", "m.room_key_request")
+_OPENERS = (VERIFICATION + "request", VERIFICATION + "start")
 
 
 class _Olm(OlmStandIn):
@@ -31,6 +44,9 @@ class _Olm(OlmStandIn):
 
 
 class SyncHandler(ResponseReader):
+    # Whether other processes use the machine too. It then hands out all to-device events, whichever sync had them.
+    _is_shared = False
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         # For a client without a store: the rooms that we are surely in.
@@ -44,15 +60,41 @@ class SyncHandler(ResponseReader):
         self._late_delivered: dict[str, LateEvent] = {}
         self._verification_callbacks: list[Callback] = []
         self._verification_requests: Requests | None = None
+        # Each is given every event of the machine's that this client takes.
+        self._news_callbacks: list[Callable[[Event], None]] = []
+        # Whether the latest sync had to-device events, so that more may be waiting on the server.
+        self._had_mail = False
+
+    # What a client that shares its store does differently.
+
+    def _make_driver(self) -> Driver:
+        return Driver(self)
+
+    def _take_news(self, machine: Machine) -> Iterator[Event]:
+        return machine.take_events()
+
+    async def _await_news(self) -> None:
+        """Returns when the machine has events for us that no sync of ours need bring. Unless it is shared, never."""
+        await asyncio.Event().wait()
+
+    def _claim_verification(self) -> None:
+        """Makes this the process that takes new verifications."""
+
+    def _take_verification(self, flow_id: str, *, is_ours: bool) -> bool:
+        """Whether this process has the verification from now on."""
+        return True
+
+    # Syncs.
 
     def _attach(self, machine: Machine) -> None:
         devices = DeviceView(machine)
-        self._crypto = Crypto(machine, Driver(self), _Olm(machine, devices))
+        self._crypto = Crypto(machine, self._make_driver(), _Olm(machine, devices))
         self.olm = self._crypto.olm  # type: ignore[assignment]
         self.store = StoreStandIn(machine, devices)  # type: ignore[assignment]
-        self._handled_before = machine.bookmarks.handled_events()
+        if self._has_main_stream:
+            self._handled_before = machine.bookmarks.handled_events()
         context = Context(machine, self._crypto.driver, devices)
-        self._verification_requests = Requests(context, self._verification_callbacks)
+        self._verification_requests = Requests(context, self._verification_callbacks, self._take_verification)
 
     async def _handle_sync(self, response: nio.SyncResponse) -> None:
         since, sync_filter = self.next_batch, None
@@ -86,9 +128,12 @@ class SyncHandler(ResponseReader):
         self, crypto: Crypto, response: nio.SyncResponse, since: str | None, sync_filter: str | None
     ) -> None:
         machine, driver, _ = crypto
-        previous = self.next_batch
+        previous, is_main = self.next_batch, self._has_main_stream
         body = vars(response).pop(BODY, None) or parsing.body_of(response)
-        await driver.run(machine.receive_sync(body, since, sync_filter))
+        self._had_mail = bool(dig(body, "to_device", "events"))
+        await driver.run(
+            machine.receive_sync(body, since, sync_filter) if is_main else machine.receive_side_sync(body, since)
+        )
         if self.next_batch == response.next_batch != since:
             return  # Another answer to the same question has been handed over meanwhile.
         self.next_batch = response.next_batch
@@ -97,12 +142,13 @@ class SyncHandler(ResponseReader):
             unreadable = self._decrypt_timelines(crypto, response)
             await self._deliver_to_device(crypto, response)
             # A key can come in the background, but an event must not come readable before it comes unreadable.
-            await self._deliver_late_events(machine, but=unreadable)
+            if is_main:
+                await self._deliver_late_events(machine, but=unreadable)
             await self._handle_rest(response)
-            await self._deliver_late_events(machine)
+            if is_main:
+                await self._deliver_late_events(machine)
             await self._handle_expired_verifications()
-            if self._verification_requests:
-                self._verification_requests.finish_sync()
+            self._announce_verifications()
         except BaseException as error:
             # The next sync repeats this one, without what the application has seen. Unless it is the store's,
             # an error that came before anything new was seen would only come again.
@@ -111,17 +157,24 @@ class SyncHandler(ResponseReader):
                 self.next_batch = previous
                 self._handled_before |= self._handled
                 with suppress(StoreError):  # After a restart, the application then sees them again.
-                    machine.bookmarks.save_handled_events(self._handled_before)
+                    if is_main:
+                        machine.bookmarks.save_handled_events(self._handled_before)
             raise
         finally:
             self._handled.clear()
         if self.next_batch == response.next_batch:
             self._handled_before.clear()
-            machine.finish_sync(response.next_batch, self._late_delivered.values())
-            self._late_delivered.clear()
+            if is_main:
+                machine.finish_sync(response.next_batch, self._late_delivered.values())
+                self._late_delivered.clear()
         if self.logged_in:
             await driver.run(machine.upkeep())
-            await self._deliver_machine_events(machine)
+            if await self._deliver_machine_events(crypto):
+                self._announce_verifications()
+
+    def _announce_verifications(self) -> None:
+        if self._verification_requests:
+            self._verification_requests.finish_sync()
 
     async def _handle_rest(self, response: nio.SyncResponse) -> None:
         await self._handle_invited_rooms(response)
@@ -164,23 +217,46 @@ class SyncHandler(ResponseReader):
                 del self._late_delivered[event_id]
 
     async def _deliver_to_device(self, crypto: Crypto, response: nio.SyncResponse) -> None:
-        others = [event for event in response.to_device_events if event and dig(event.source, "type") not in _CONSUMED]
-        response.to_device_events = await self._deliver_machine_events(crypto.machine) + others
+        mail = [] if self._is_shared else response.to_device_events
+        others = [event for event in mail if event and dig(event.source, "type") not in _CONSUMED]
+        response.to_device_events = await self._deliver_machine_events(crypto) + others
         for event in others:
-            if self._is_unseen(event) and not self._take_verification_step(event):
-                self._verify(crypto, event)
-                await self._on_to_device(event)
+            if self._is_unseen(event):
+                await self._deliver_mail(crypto, event)
 
-    async def _deliver_machine_events(self, machine: Machine) -> list[nio.ToDeviceEvent]:
+    async def _deliver_mail(self, crypto: Crypto, event: nio.ToDeviceEvent) -> None:
+        if not self._take_verification_step(event):
+            self._verify(crypto, event)
+            await self._on_to_device(event)
+
+    async def _deliver_machine_events(self, crypto: Crypto) -> list[nio.ToDeviceEvent]:
         delivered = []
-        for news in machine.take_events():
+        deadline = asyncio.get_running_loop().time() + limits.READING_PATIENCE / limits.SECOND
+        for news in self._take_news(crypto.machine):
+            for callback in self._news_callbacks:
+                callback(news)
             if isinstance(news, IdentityChanged):
                 await self._on_identity_changed(news.user_id)
-                continue
-            delivered.append(event := events.to_device_event(news))
-            self._is_unseen(event)
-            await self._on_to_device(event)
+            elif isinstance(news, PlainMail):
+                if mail := parsing.parse_mail(news.source):
+                    delivered.append(mail)
+                    await self._await_opener(crypto, mail, deadline)
+                    await self._deliver_mail(crypto, mail)
+            elif not isinstance(news, DeviceMessage):
+                delivered.append(event := events.to_device_event(news))
+                self._is_unseen(event)
+                await self._on_to_device(event)
         return delivered
+
+    async def _await_opener(self, crypto: Crypto, event: nio.ToDeviceEvent, deadline: float) -> None:
+        """The sync that brought a verification looks its device up. If that sync was another's, it may not be done."""
+        if not (dig(event.source, "type") in _OPENERS and is_name(event.sender)):
+            return
+        device_ids = [device.device_id for device in crypto.machine.devices.known(event.sender)]
+        if dig(event.source, "content", "from_device") not in device_ids:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await crypto.driver.run(crypto.machine.settle())
 
     async def _on_identity_changed(self, user_id: str) -> None:
         """For a subclass, which has the callbacks."""
@@ -193,7 +269,7 @@ class SyncHandler(ResponseReader):
     def _verify(self, crypto: Crypto, event: nio.ToDeviceEvent) -> None:
         is_request = isinstance(event, nio.UnknownToDeviceEvent) and event.type == VERIFICATION + "request"
         is_opening = is_request or isinstance(event, nio.KeyVerificationStart)
-        if is_opening and not (is_name(event.sender) and crypto.machine.devices.admit_verification(event.sender)):
+        if is_opening and not self._may_open(crypto, event):
             return
         if isinstance(event, nio.KeyVerificationEvent):
             crypto.olm.verifications.receive(event)
@@ -202,6 +278,14 @@ class SyncHandler(ResponseReader):
             cb.filter is None or issubclass(nio.KeyVerificationStart, cb.filter) for cb in self.to_device_callbacks
         ):
             crypto.olm.verifications.receive_request(event)
+
+    def _may_open(self, crypto: Crypto, event: nio.ToDeviceEvent) -> bool:
+        flow_id = str(dig(event.source, "content", "transaction_id"))
+        return (
+            is_name(event.sender)
+            and self._take_verification(flow_id, is_ours=flow_id in crypto.olm.key_verifications)
+            and crypto.machine.devices.admit_verification(event.sender)
+        )
 
     def _is_unseen(self, event: object, room: nio.MatrixRoom | None = None) -> bool:
         """Call just before an event's callbacks."""

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from nio.crypto import OlmDevice
 
@@ -18,11 +19,22 @@ from .routes import InRoom, Step, ToDevices, offering_device, read_step
 Callback = Callable[[Verification], Awaitable[None] | None]
 
 
+class Take(Protocol):
+    def __call__(self, flow_id: str, *, is_ours: bool) -> bool:
+        """Whether this process has the verification from now on. It always has one that `is_ours`, which it began."""
+
+
 class Requests:
-    def __init__(self, context: Context, callbacks: Sequence[Callback]) -> None:
+    """
+    Args:
+        take: Settles which of the processes on one store has a verification.
+    """
+
+    def __init__(self, context: Context, callbacks: Sequence[Callback], take: Take) -> None:
         self._context = context
         self._me = context.machine
         self._callbacks = callbacks
+        self._take = take
         self._exchanges: list[Exchange] = []
         self._unannounced: list[Exchange] = []
         self._ended: deque[Exchange] = deque(maxlen=limits.ENDED_VERIFICATIONS)
@@ -30,6 +42,8 @@ class Requests:
 
     async def ask(self, user_id: str, room_id: str | None, device: OlmDevice | None) -> Verification:
         exchange = Exchange(self._context, InRoom(user_id, room_id) if room_id else ToDevices(user_id, ()))
+        if not room_id:  # Another process would take the peer's start for a new verification.
+            self._take(exchange.route.flow_id, is_ours=True)
         self._exchanges.append(exchange)
         await exchange.begin(device)
         self._catch_up(exchange)
@@ -44,7 +58,8 @@ class Requests:
                 exchange.receive(step)
                 return True
         if step.kind == "request" and self._callbacks:
-            self._receive_request(step)
+            if self._take(step.flow_id, is_ours=False):
+                self._receive_request(step)
             return True
         if room_id and step.kind in ("ready", "start", "cancel"):
             self._early.append(step)

@@ -1,0 +1,96 @@
+"""Reads Matrix's own key backup, as Element keeps it. pqmatrix never writes to that, since it rests on Curve25519."""
+
+import hmac
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+import vodozemac
+from Crypto.Cipher import AES
+from Crypto.Hash import SHA256
+from Crypto.Protocol.KDF import HKDF
+from msgspec import Struct
+
+from ..._types import CrossSigningError
+from ..base import limits, wire
+from ..base.flows import Flow, RequestFailed, batches, call, client_path
+from ..base.sync_body import dig
+from ..context import Part
+from ..cross_signing.secret_storage import Encrypted, Secret, read_account_key
+from ..cross_signing.signing import CrossSigning
+from ..homeserver import account_data
+from .key_files import KeyFiles
+
+_SECRET = "m.megolm_backup.v1"
+
+
+class _Version(Struct):
+    version: wire.Name
+    auth_data: dict[str, Any]
+
+
+class _Room(Struct):
+    sessions: dict[str, Any]
+
+
+class _Keys(Struct):
+    rooms: dict[str, _Room]
+
+
+@dataclass
+class ClassicalBackup(Part):
+    _cross_signing: CrossSigning
+    _key_files: KeyFiles
+
+    def read(self, secret: str) -> Flow[tuple[int, int]]:
+        """`secret` opens the account's secret storage. Returns how many keys were taken, and how many were unusable.
+
+        The server can add to such a backup, so its keys count as those of a file do: classical, and never verified.
+        """
+        try:
+            version = yield from call("GET", client_path("room_keys", "version"), None, _Version)
+        except RequestFailed as error:
+            if error.status == 404:
+                raise CrossSigningError("The account has no key backup from another client") from None
+            raise
+        decryption = yield from self._open(secret, version)
+        path = f"{client_path('room_keys', 'keys')}?{urlencode({'version': version.version})}"
+        rooms = (yield from call("GET", path, None, _Keys)).rooms
+        stored = [(room_id, data) for room_id, room in rooms.items() for data in room.sessions.values()]
+        skipped = 0
+        for batch in batches(stored, limits.KEYS_PER_COMMIT):
+            skipped += yield from self._key_files.import_entries([_entry(decryption, *item) for item in batch])
+        return len(stored) - skipped, skipped
+
+    def _open(self, secret: str, version: _Version) -> Flow[vodozemac.PkDecryption]:
+        storage_key = read_account_key((yield from self._cross_signing.account_key(secret))) or b""
+        stored = yield from account_data.get(self._context.me.user_id, _SECRET, Secret)
+        for encrypted in stored.encrypted.values() if stored else ():
+            with suppress(ValueError, *wire.MALFORMED):
+                key = vodozemac.Curve25519SecretKey.from_bytes(_decrypt(storage_key, encrypted))
+                if key.public_key().to_base64() == str(version.auth_data.get("public_key")).rstrip("="):
+                    return vodozemac.PkDecryption.from_key(key)
+        raise CrossSigningError("The account's secret storage does not hold the key of its key backup")
+
+
+def _decrypt(storage_key: bytes, encrypted: Encrypted) -> bytes:
+    """By m.secret_storage.v1.aes-hmac-sha2."""
+    keys = HKDF(storage_key, 64, bytes(32), SHA256, context=_SECRET.encode())
+    aes_key, mac_key = keys[:32], keys[32:]
+    iv, ciphertext, mac = map(wire.from_base64, (encrypted.iv, encrypted.ciphertext, encrypted.mac))
+    if not hmac.compare_digest(hmac.digest(mac_key, ciphertext, "sha256"), mac):
+        raise wire.BadInput("it is under another key")
+    return wire.from_base64(AES.new(aes_key, AES.MODE_CTR, nonce=b"", initial_value=iv).decrypt(ciphertext).decode())
+
+
+def _entry(decryption: vodozemac.PkDecryption, room_id: str, stored: Any) -> dict[str, Any] | None:
+    """As a key export has it, with the standard's fields only. None if it does not open."""
+    try:
+        fields = (dig(stored, "session_data", name) for name in ("ciphertext", "mac", "ephemeral"))
+        entry = json.loads(bytes(decryption.decrypt(vodozemac.Message.from_base64(*fields))))
+    except (TypeError, ValueError, RecursionError):
+        return None
+    names = ("algorithm", "sender_key", "sender_claimed_keys", "session_key")
+    return {name: dig(entry, name) for name in names} | {"room_id": room_id}

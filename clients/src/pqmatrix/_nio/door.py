@@ -1,0 +1,24 @@
+"""What the proxy needs of a client, beyond its public methods: the machine, and requests as they are."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from .._machine import Event, Flow, Machine
+from .client import AsyncClient
+from .private.answers import AnswerTooLarge as AnswerTooLarge
+from .private.answers import read_answer as read_answer
+
+T = TypeVar("T")
+
+
+def machine_of(client: AsyncClient) -> Machine:
+    return client._loaded().machine
+
+
+async def run_flow(client: AsyncClient, flow: Flow[T]) -> T:
+    return await client._loaded().driver.run(flow)
+
+
+def add_news_callback(client: AsyncClient, callback: Callable[[Event], None]) -> None:
+    """It is called during the client's syncs, with each event of the machine."""
+    client._news_callbacks.append(callback)
