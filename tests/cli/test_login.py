@@ -2,6 +2,7 @@ import asyncio
 import json
 import stat
 import sys
+from unittest.mock import patch
 
 import aiohttp
 import keyring
@@ -11,6 +12,7 @@ from keyring.errors import KeyringLocked
 
 from pqmatrix._cli.exit_codes import Exit
 from pqmatrix._cli.profiles import Profile
+from pqmatrix._sharing import limits as sharing_limits
 from pqmatrix_loadtest.processes import free_port
 
 
@@ -33,9 +35,9 @@ async def test_each_everyday_failure_is_one_prompt_line(world, person, tmp_path)
     assert all(not stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [alice.folder, *alice.folder.rglob("*")])
     await alice.fails(Exit.USAGE, "is logged in as", *login)
     await alice.fails(Exit.USAGE, "--profile", "login", "@other:localhost")
-    with Profile("alice").locked():
-        await alice.fails(Exit.STORE, "in use", "status")
-        await alice.fails(Exit.STORE, "in use", "logout", "--force")
+    with Profile("alice").locked(), patch.multiple(sharing_limits, SILENCE_SECONDS=0.1, TURN_SECONDS=0.1):
+        await alice.fails(Exit.STORE, "does not share it", "status")
+        await alice.fails(Exit.STORE, "cannot run beside this one", "logout", "--force")
 
     rule = world.proxy.before("", lambda exchange: exchange.fail(502))
     await alice.fails(Exit.UNREACHABLE, "is down", "status")

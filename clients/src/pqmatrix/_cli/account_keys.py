@@ -35,6 +35,6 @@ async def with_approval(action: Callable[[], Awaitable[T]]) -> T:
         if not error.approval_url:
             raise
         note(f"The server wants you to approve the new keys at {error.approval_url}")
-    if not confirm("Have you approved them?"):
+    if not await confirm("Have you approved them?"):
         raise Failure("No keys were changed", Cause.REFUSED)
     return await action()

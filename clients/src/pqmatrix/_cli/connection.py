@@ -8,22 +8,27 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TypeVar
 
 import aiohttp
 import nio
 
 from .. import AsyncClient, Settings
-from .._session.errors import Redirected, ok, reaching
+from .._nio.health import renew_in_turn
+from .._session.errors import Cause, Failure, Redirected, ok, reaching
 from .._session.sync import catch_up
+from .._sharing.client import SharingClient
 from . import credentials
 from .credentials import Credentials
+from .http_proxy import ThroughProxy
 from .invocation import Invocation
 from .profiles import Account, Profile
 
 _GREETING_SECONDS = 10
+C = TypeVar("C", bound=AsyncClient)
 
 
-def _http_session() -> aiohttp.ClientSession:
+def _http_session(http_proxy: str | None = None) -> aiohttp.ClientSession:
     """A redirect would carry a request's body, which may be a password, to wherever it points."""
 
     async def refuse(_: object, __: object, redirect: aiohttp.TraceRequestRedirectParams) -> None:
@@ -33,26 +38,42 @@ def _http_session() -> aiohttp.ClientSession:
 
     trace = aiohttp.TraceConfig()
     trace.on_request_redirect.append(refuse)
-    return aiohttp.ClientSession(trace_configs=[trace])
+    connector = ThroughProxy.from_url(http_proxy) if http_proxy else None
+    return aiohttp.ClientSession(trace_configs=[trace], connector=connector)
 
 
-def make_client(profile: Profile, account: Account, secrets: Credentials, settings: Settings) -> AsyncClient:
-    """With its store loaded, and without renewal. Unlike nio's default, it soon gives up on a server that is down."""
+def _new_client(
+    kind: type[C],
+    profile: Profile,
+    account: Account,
+    secrets: Credentials,
+    settings: Settings,
+    proxy: str | None = None,
+) -> C:
+    """Unlike nio's default, it soon gives up on a server that is down."""
     config = nio.AsyncClientConfig(
         pickle_key=secrets.pickle_key, max_timeouts=2, max_limit_exceeded=5, request_timeout=30
     )
-    folder = profile.store_folder(account)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    client = AsyncClient(account.homeserver, account.user_id, store_path=str(folder), config=config, pq=settings)
+    folder = str(profile.store_folder(account))
+    client = kind(account.homeserver, account.user_id, account.device_id, folder, config, proxy=proxy, pq=settings)
+    client.user_id = account.user_id
+    return client
+
+
+def make_client(profile: Profile, account: Account, secrets: Credentials, settings: Settings) -> AsyncClient:
+    """With its store loaded, and without renewal. The caller has the profile to itself."""
+    profile.store_folder(account).mkdir(mode=0o700, exist_ok=True)
+    client = _new_client(AsyncClient, profile, account, secrets, settings)
     client.restore_login(account.user_id, account.device_id, secrets.access_token)
     client.client_session = _http_session()
     return client
 
 
 def keep_logged_in(client: AsyncClient, profile: Profile, account: Account, secrets: Credentials) -> None:
-    """Has the client renew its access token, and save the new tokens in the profile. The caller holds its lock."""
+    """Has the client renew its access token, and save the new tokens in the profile."""
     client.restore_login(account.user_id, account.device_id, secrets.tokens)
     client.add_token_callback(partial(credentials.save_renewed, profile, account, secrets.pickle_key))
+    renew_in_turn(client, partial(credentials.renewal_turn, profile, account))
 
 
 @asynccontextmanager
@@ -70,7 +91,7 @@ async def bare_client(homeserver: str, user: str = "", device_id: str | None = N
 
 @asynccontextmanager
 async def opened(call: Invocation) -> AsyncIterator[AsyncClient]:
-    """Asks nothing of the server. The caller holds the profile's lock."""
+    """Asks nothing of the server. The caller has the profile to itself."""
     account = call.profile.account()
     secrets = credentials.load(call.profile, account)
     client = make_client(call.profile, account, secrets, call.config.settings)
@@ -83,17 +104,43 @@ async def opened(call: Invocation) -> AsyncIterator[AsyncClient]:
 
 
 @asynccontextmanager
-async def connected(call: Invocation) -> AsyncIterator[AsyncClient]:
-    """A client whose server answers and takes its token. It has not synced."""
-    with call.profile.locked():
-        async with opened(call) as client:
-            ok(await greet(client), "check the login")
-            if call.verified_only:
-                # Sending to an unverified device marks it as ignored, which would exempt it for good.
-                for device in list(client.device_store):
-                    if device.ignored:
-                        client.unignore_device(device)
+async def joined(call: Invocation, *, http_proxy: str | None = None) -> AsyncIterator[AsyncClient]:
+    """A client beside those of the profile's other commands. It asks nothing of the server."""
+    profile, account = call.profile, call.profile.account()
+    secrets = credentials.load(profile, account)
+
+    def check_login() -> None:
+        """A login or logout may have had its turn while we waited for ours."""
+        if profile.account() != account:
+            raise Failure(f"The profile {profile.name} has logged in anew meanwhile; try again", Cause.STORE)
+
+    def prepare_store() -> None:
+        check_login()
+        profile.store_folder(account).mkdir(mode=0o700, exist_ok=True)
+
+    client = _new_client(SharingClient, profile, account, secrets, call.config.settings, http_proxy)
+    try:
+        await client.take_seat(profile.folder, profile.subject, prepare_store)
+        check_login()
+        client.client_session = _http_session(http_proxy)
+        keep_logged_in(client, profile, account, secrets)
+        with reaching(account.homeserver):
             yield client
+    finally:
+        await client.close()
+
+
+@asynccontextmanager
+async def connected(call: Invocation, *, http_proxy: str | None = None) -> AsyncIterator[AsyncClient]:
+    """A client whose server answers and takes its token. It has not synced."""
+    async with joined(call, http_proxy=http_proxy) as client:
+        ok(await greet(client), "check the login")
+        if call.verified_only:
+            # Earlier releases marked each unverified device that they sent to as ignored, which would exempt it.
+            for device in list(client.device_store):
+                if device.ignored:
+                    client.unignore_device(device)
+        yield client
 
 
 @asynccontextmanager

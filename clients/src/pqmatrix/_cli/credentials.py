@@ -1,5 +1,8 @@
 """A login's tokens and pickle key: in the system keyring where there is one, else in a private file."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import asdict
 from secrets import token_hex
 
@@ -7,7 +10,10 @@ import keyring
 import msgspec
 
 from .._nio.tokens import Tokens
+from .._session import limits
 from .._session.errors import Cause, Failure
+from .._sharing.limits import RETRY_SECONDS
+from .._sharing.venue import try_lock
 from .._types import StoreError
 from .output import note
 from .profiles import Account, Profile
@@ -69,6 +75,26 @@ def save_renewed(profile: Profile, account: Account, pickle_key: str, tokens: To
             keyring.set_password(_SERVICE, account.keyring_entry, msgspec.json.encode(renewed).decode())
         except _KEYRING_ERRORS as error:
             raise StoreError("the system keyring did not take them; is it unlocked?") from error
+
+
+@asynccontextmanager
+async def renewal_turn(profile: Profile, account: Account) -> AsyncIterator[Tokens]:
+    """Keeps the profile's other commands from renewing, and gives the saved tokens. Raises `StoreError`."""
+    lock = None
+    try:
+        try:
+            async with asyncio.timeout(limits.RENEWAL_TURN_SECONDS):
+                while not (lock := try_lock(profile.folder / "renewal.lock")):
+                    await asyncio.sleep(RETRY_SECONDS)
+            saved = load(profile, account)
+        except TimeoutError:
+            raise StoreError("another command is renewing it, and has not finished") from None
+        except (Failure, OSError) as error:
+            raise StoreError(str(error)) from error
+        yield saved.tokens
+    finally:
+        if lock:
+            lock.release()
 
 
 def load(profile: Profile, account: Account) -> Credentials:

@@ -1,19 +1,38 @@
 """How far `listen` has printed, and what it still owes from before that point."""
 
 import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import msgspec
 import nio
 
 from .._session import limits
 from .._session.bounded import check_nesting
+from .._session.errors import Cause, Failure
 from .._session.messages import Event
+from .._sharing.venue import try_lock
 from .output import note
 from .profiles import Profile
 
 _FILE = "listen.json"
 # The rest of the file's limit is for the other fields.
 _WAITING_BYTES = limits.PLACE_BYTES * 3 // 4
+
+
+@asynccontextmanager
+async def sole_listener(profile: Profile) -> AsyncIterator[None]:
+    """Two would move one place, and so each would lose the messages that the other has printed."""
+    if not (lock := try_lock(profile.folder / "listen.lock")):
+        raise Failure(
+            f"Another `pqmatrix listen` is running on the profile {profile.name}; "
+            "stop that one, or log in once more under another --profile",
+            Cause.STORE,
+        )
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Place(msgspec.Struct):

@@ -24,6 +24,7 @@ from .invocation import Invocation
 from .messages import as_json, as_lines
 from .names import room_name
 from .output import note
+from .streams import room_for_output
 
 # How many printed messages are kept for links to point to. Older ones are fetched again.
 _REMEMBERED = 1000
@@ -87,6 +88,7 @@ class Printer:
             if download and not download.done():
                 self._put_off(entry, download)
             else:
+                await room_for_output()
                 self._print(entry)
 
     async def show_overdue(self) -> None:

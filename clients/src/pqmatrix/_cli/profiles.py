@@ -3,18 +3,17 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
-import filelock
 import msgspec
 
 from .._session import limits
 from .._session.bounded import OverLimit, check_nesting, read_at_most
 from .._session.errors import Cause, Failure
+from .._sharing.alone import alone_in
 from .folders import profiles_folder
 
 T = TypeVar("T")
@@ -58,20 +57,14 @@ class Profile:
     def store_folder(self, account: Account) -> Path:
         return self.folder / f"store-{quote(account.device_id, safe='')}"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The store has its own lock, but a logout must not delete the files of a running command either."""
-        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(f"{self.folder}.lock", blocking=False, mode=0o600).acquire()
-        except filelock.Timeout:
-            raise Failure(
-                f"The store of the profile {self.name} is in use by another pqmatrix command; "
-                "stop that one, or log in once more under another --profile",
-                Cause.STORE,
-            ) from None
-        with held:
-            yield
+    @property
+    def subject(self) -> str:
+        """For the start of a sentence."""
+        return f"The store of the profile {self.name}"
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Keeps every other command out. A login or logout replaces the files that those would use."""
+        return alone_in(self.folder, self.subject)
 
     def read(self, name: str, shape: type[T], limit: int = limits.PROFILE_FILE_BYTES) -> T | None:
         """None if there is no such file."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from .._session import limits
 from .._session.bounded import OverLimit, read_at_most, too_large
 from .._session.errors import Cause, Failure
+from .streams import input_waiting
 
 
 def read_secret(name: str, variable: str, file: Path | None, *, is_new: bool = False) -> str:
@@ -33,9 +34,10 @@ def read_secret(name: str, variable: str, file: Path | None, *, is_new: bool = F
     return secret
 
 
-def confirm(question: str) -> bool:
+async def confirm(question: str) -> bool:
     """Only a clear yes counts."""
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    await input_waiting()
     return _next_line().strip().lower() in ("y", "yes")
 
 

@@ -8,7 +8,7 @@ from ..._session.errors import Cause, Failure, ok
 from ..._session.labels import trust_of
 from ..._session.people import is_post_quantum, own_fingerprint, state_of
 from .. import names
-from ..connection import opened, synced
+from ..connection import joined, synced
 from ..invocation import Invocation
 from ..output import table
 
@@ -17,10 +17,9 @@ async def fingerprint(call: Invocation) -> None:
     if call.arguments.person:
         await _person_fingerprint(call)
         return
-    with call.profile.locked():
-        async with opened(call) as client:
-            digits = client.pq_fingerprint()
-            call.out.result({"user_id": client.user_id, "device_id": client.device_id, "fingerprint": digits}, digits)
+    async with joined(call) as client:
+        digits = client.pq_fingerprint()
+        call.out.result({"user_id": client.user_id, "device_id": client.device_id, "fingerprint": digits}, digits)
 
 
 async def _person_fingerprint(call: Invocation) -> None:

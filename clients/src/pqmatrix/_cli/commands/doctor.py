@@ -9,6 +9,7 @@ from ..findings import Finding, Level
 from ..folders import config_file
 from ..invocation import Invocation
 from ..output import count
+from ..proxy_check import check_proxy
 from ..server_checks import check_server
 
 
@@ -19,7 +20,7 @@ async def doctor(call: Invocation) -> None:
     findings = [Finding("config", Level.OK, f"read {path}" if path.exists() else f"defaults, since there is no {path}")]
     findings += await check_server(homeserver, call.arguments.openssl)
     if not server:
-        findings += await _check_device(call)
+        findings += await _check_device(call) + await check_proxy(call)
     lines = []
     for finding in findings:
         lines.append(f"{finding.level:8} {finding.check}: {finding.detail}")

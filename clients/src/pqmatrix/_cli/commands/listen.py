@@ -17,13 +17,13 @@ from ..connection import connected
 from ..invocation import Invocation
 from ..names import room_name
 from ..output import note
-from ..place import Place
+from ..place import Place, sole_listener
 from ..printer import Printer
 from ..readers import identity_warning
 
 
 async def listen(call: Invocation) -> None:
-    async with connected(call) as client, Printer(call, client) as printer:
+    async with connected(call) as client, sole_listener(call.profile), Printer(call, client) as printer:
         listener = _Listener(call, client, printer)
         client.add_identity_callback(lambda identity: note(identity_warning(identity.user_id)))
         syncs = SyncLoop(client, listener.take, since=listener.place.since)

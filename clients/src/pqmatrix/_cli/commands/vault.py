@@ -60,7 +60,7 @@ async def change_passphrase(call: Invocation) -> None:
 async def delete(call: Invocation) -> None:
     async with connected(call) as client:
         await _existing(client)
-        if not (call.arguments.yes or confirm("Delete the vault? Keys that no device holds are lost for good.")):
+        if not (call.arguments.yes or await confirm("Delete the vault? Keys that no device holds are lost for good.")):
             raise Failure("The vault was not deleted; answer yes, or pass --yes", Cause.REFUSED)
         await client.vault_delete()
     call.out.result({"deleted": True}, "Deleted the vault.")

@@ -90,7 +90,7 @@ async def _by_emoji(call: Invocation, client: AsyncClient, verifier: Verifier) -
         device = verification.device
         note(f"Compare these with device {device.id} of {device.user_id}, in person or on a call:")
         note("  ".join(f"{symbol} {name}".strip() for symbol, name in emoji))
-        if not confirm("Are they the same, in the same order?"):
+        if not await confirm("Are they the same, in the same order?"):
             await verification.reject()
             raise Failure("The emoji were not confirmed, so nothing is verified", Cause.REFUSED)
         return await verification.confirm()

@@ -5,13 +5,14 @@ import os
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from . import account, messages, rooms, setup, tools, trust, vault
+from . import account, messages, proxy, rooms, setup, tools, trust, vault
 from .building import add_common_options
 
 _EPILOG = """\
 to begin:
   pqmatrix login @alice:example.org
   pqmatrix setup
+  pqmatrix proxy        (for Element or another client; or go on here:)
   pqmatrix room create Plans --invite @bob:example.org
   pqmatrix send @bob:example.org Hello
   pqmatrix chat
@@ -36,7 +37,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"pqmatrix {version('pqmatrix')}")
     add_common_options(parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-    for topic in (account, setup, messages, rooms, trust, vault, tools):
+    for topic in (account, setup, proxy, messages, rooms, trust, vault, tools):
         topic.add(commands)
     defaults = argparse.Namespace(profile=default_profile(), json=False, verbose=False)
     arguments, rest = parser.parse_known_args(argv, defaults)

@@ -1,0 +1,1 @@
+"""The HTTP endpoints that a client meets. `routes.py` lists them all."""
