@@ -5,7 +5,7 @@ JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 MLS := --manifest-path loadtest/openmls/Cargo.toml
 
-.PHONY: setup demo test test-fast test-module test-tools test-defaults test-release test-kill test-large test-install test-old-synapse fuzz lint load bench clean
+.PHONY: setup demo test test-fast test-module test-tools test-proxy test-element test-defaults test-release test-kill test-large test-install test-old-synapse fuzz lint load bench clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -33,10 +33,23 @@ $(JS)/node_modules: $(JS)/package-lock.json
 	if command -v cmake >/dev/null; then tests/liboqs/build.sh $(CURDIR)/$@; fi
 
 # These start servers and programs of their own, which is slow.
-TOOL_TESTS := tests/tools tests/interop tests/signing_in tests/chat
-test: setup .tools/liboqs
+TOOL_TESTS := tests/tools tests/interop tests/signing_in tests/chat tests/cli
+STOCK_CLIENT_TESTS := tests/proxy/test_nio.py tests/proxy/test_js_sdk.py
+PROXY_TESTS := tests/together $(filter-out $(STOCK_CLIENT_TESTS),$(wildcard tests/proxy/test_*.py))
+test: setup $(JS)/node_modules .tools/liboqs
 	cargo test $(CARGO) --release --locked
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore ,tests/module $(TOOL_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore ,tests/module $(TOOL_TESTS) $(PROXY_TESTS))
+
+test-proxy: setup $(JS)/node_modules
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PROXY_TESTS)
+
+ELEMENT := tests/element/app
+$(ELEMENT)/node_modules: $(ELEMENT)/package-lock.json
+	if command -v npm >/dev/null; then npm ci --prefix $(ELEMENT) --ignore-scripts --legacy-peer-deps --no-audit --no-fund; fi
+
+test-element: setup $(ELEMENT)/node_modules
+	if command -v node >/dev/null; then node $(ELEMENT)/build.mjs; fi
+	$(BIN)/pytest -m element tests/element
 
 test-module: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/module
@@ -50,8 +63,8 @@ test-fast: setup
 	$(BIN)/pytest --numprocesses 2 tests/machine tests/formats --deselect tests/machine/test_simulation.py
 
 # The main client tests again, with Synapse's default caches and rate limits and nio's default client config.
-MAIN_TESTS := $(patsubst %,tests/client/test_%.py,main_job sending receiving recovery authenticated vault)
-test-defaults: setup
+MAIN_TESTS := $(patsubst %,tests/client/test_%.py,main_job sending receiving recovery authenticated vault) $(STOCK_CLIENT_TESTS)
+test-defaults: setup $(JS)/node_modules
 	$(BIN)/pytest --defaults --numprocesses 2 --dist loadfile $(MAIN_TESTS)
 
 # The first run builds each past release under .tools/releases.

@@ -38,6 +38,7 @@ class Exchange:
     response: Any = None
     content_type: str = "application/json"
     tampered: bool = False
+    query: dict[str, str] = field(default_factory=dict)
 
     def fail(self, status=500, errcode="M_UNKNOWN", **fields):
         self.status, self.content_type = status, "application/json"
@@ -125,6 +126,7 @@ class Proxy:
         exchange = Exchange(
             headers.get("Authorization", "").removeprefix("Bearer "), request.method, request.path, body
         )
+        exchange.query = dict(request.query)
         await self._apply(self._before, exchange)
         if exchange.status is None:
             url, data = (

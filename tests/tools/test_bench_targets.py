@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import vodozemac
 
-from pqmatrix_loadtest.bench import claims, decrypt, handshake, latency, share, startup
+from pqmatrix_loadtest.bench import claims, decrypt, handshake, latency, proxy, share, startup
 from pqmatrix_loadtest.bench.bare_megolm import plaintext_for
 from pqmatrix_loadtest.bench.live import Live
 from pqmatrix_loadtest.bench.measure import BenchError
@@ -76,6 +76,15 @@ async def test_each_client_is_set_beside_its_own_unencrypted_room(live):
     [table] = await latency.measure(live, replace(QUICK, samples=1))
     assert len(pairs(table)) == 2
     assert [row.labels["room"] for row in table.rows] == ["unencrypted", "post-quantum", "unencrypted", "encrypted"]
+
+
+async def test_stock_nio_behind_the_proxy_is_set_beside_the_same_client_without(live):
+    tables = [*await proxy.measure_latency(live, QUICK), *await proxy.measure_first_sync(live, QUICK)]
+    [[(direct, proxied)], [(direct_sync, proxied_sync)]] = map(pairs, tables)
+    assert [target.value for table in tables for target in table.targets] == [
+        proxied["median_ms"] / direct["median_ms"],
+        max(proxied_sync[name] / direct_sync[name] for name in ("sync_ms", "read_ms")),
+    ]
 
 
 def test_startup_opens_stores_of_both_sizes():

@@ -16,6 +16,7 @@ import time
 import zipfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 import yaml
@@ -28,7 +29,8 @@ PACKAGES = {"module": "pqmatrix_synapse", "clients": "pqmatrix", "loadtest": "pq
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", README, re.MULTILINE | re.DOTALL)
 # A piece of each block, by which its test finds it.
-PYTHON, YAML, LOAD, SERVER, TALK, VERIFY, RESTORE = EXAMPLES = (
+PROXY, PYTHON, YAML, LOAD, SERVER, TALK, VERIFY, RESTORE = EXAMPLES = (
+    "pqmatrix proxy",
     "pqmatrix.AsyncClient",
     "modules:",
     "pqmatrix-loadtest run",
@@ -224,6 +226,20 @@ def test_the_readme_for_operators(reader):
     assert results["provisioned_users"] == 50
     assert [arm["decrypted"] > 0 for arm in results["arms"].values()] == [True] * 3
     assert "</html>" in (reader.folder / "cost/report.html").read_text(encoding="utf-8")
+
+
+def test_the_readme_for_element_users(reader):
+    installation, login, setup, proxy = block(PROXY).splitlines()
+    assert installation == "pip install ./clients"
+    with reader.terminal(f"{block(SERVER).strip()} --port 0") as server:
+        url = server.see(r"(?s)Homeserver: (\S+).*Ready")[1]
+        reader.types(login.replace("@alice:example.org", f"alice --server {url} --secret-file trial/alice.password"))
+        reader.types(setup)
+        with reader.terminal(f"{proxy} --port 0") as terminal:
+            address, name, password = terminal.see(r"(?s)Homeserver +(\S+).*name +(\S+).*Password +(\S+)\s").groups()
+            body = json.dumps({"type": "m.login.password", "user": name, "password": password}).encode()
+            with urlopen(f"{address}/_matrix/client/v3/login", body) as answer:
+                assert json.load(answer)["user_id"] == "@alice:localhost"
 
 
 def test_the_readme_trial(reader):

@@ -3,7 +3,13 @@ import "./polyfills.js";
 import { createInterface } from "node:readline";
 import * as sdk from "matrix-js-sdk";
 import { logger } from "matrix-js-sdk/lib/logger.js";
-import { CryptoEvent, OnlySignedDevicesIsolationMode, decodeRecoveryKey } from "matrix-js-sdk/lib/crypto-api/index.js";
+import {
+  CryptoEvent,
+  EventShieldReason,
+  OnlySignedDevicesIsolationMode,
+  decodeRecoveryKey,
+  deriveRecoveryKeyFromPassphrase,
+} from "matrix-js-sdk/lib/crypto-api/index.js";
 import { OlmMachine } from "@matrix-org/matrix-sdk-crypto-wasm";
 
 for (const level of ["log", "info", "debug", "trace", "warn"]) console[level] = () => {};
@@ -12,6 +18,7 @@ logger.setLevel("error");
 let client, request, verifying, sas, storageKey;
 const events = [];
 const incoming = [];
+const mail = [];
 
 async function eventually(find) {
   for (;;) {
@@ -28,8 +35,39 @@ const commands = {
     await client.initRustCrypto({ useIndexedDB: false });
     client.on(sdk.RoomEvent.Timeline, (event) => events.push(event));
     client.on(CryptoEvent.VerificationRequestReceived, (received) => incoming.push(received));
+    client.on(sdk.ClientEvent.ReceivedToDeviceMessage, (received) => mail.push(received));
     await client.startClient();
     await eventually(async () => (await client.downloadKeysForUsers([userId])).device_keys[userId][deviceId]);
+  },
+  async signIn([baseUrl, user, password]) {
+    const login = await sdk.createClient({ baseUrl }).loginRequest({ type: "m.login.password", identifier: { type: "m.id.user", user }, password });
+    await commands.start([baseUrl, login.user_id, login.device_id, login.access_token]);
+    return login.device_id;
+  },
+  async unlock([phrase]) {
+    await eventually(() => client.isInitialSyncComplete());
+    const [, { passphrase }] = await client.secretStorage.getKey();
+    storageKey = await deriveRecoveryKeyFromPassphrase(phrase, passphrase.salt, passphrase.iterations);
+    const crypto = client.getCrypto();
+    await crypto.userHasCrossSigningKeys(client.getUserId(), true);
+    await crypto.bootstrapCrossSigning({});
+    return (await crypto.isCrossSigningReady()) && (await crypto.isSecretStorageReady());
+  },
+  async shield([eventId]) {
+    await commands.read([eventId]);
+    const info = await client.getCrypto().getEncryptionInfoForEvent(events.find((event) => event.getId() === eventId));
+    return info.shieldColour ? EventShieldReason[info.shieldReason] : null;
+  },
+  async needsApproval([userId]) {
+    return eventually(async () => (await client.getCrypto().getUserVerificationStatus(userId)).needsUserApproval);
+  },
+  async sendToDevice([type, userId, deviceId, content]) {
+    await commands.knows([userId, deviceId]);
+    await client.encryptAndSendToDevice(type, [{ userId, deviceId }], content);
+  },
+  async readToDevice([type]) {
+    const { message, encryptionInfo } = await eventually(() => mail.find((received) => received.message.type === type));
+    return [message.content, encryptionInfo?.senderDevice];
   },
   async join([roomId]) {
     await client.joinRoom(roomId);
@@ -67,6 +105,13 @@ const commands = {
     await crypto.bootstrapCrossSigning({ authUploadDeviceSigningKeys: (upload) => upload(null) });
     await crypto.bootstrapSecretStorage({ createSecretStorageKey: async () => key });
     return key.encodedPrivateKey;
+  },
+  async backUp() {
+    const crypto = client.getCrypto();
+    await crypto.resetKeyBackup();
+    await crypto.checkKeyBackupAndEnable();
+    const wanted = (await commands.keys()).length;
+    await eventually(async () => (await client.http.authedRequest("GET", "/room_keys/version")).count === wanted);
   },
   async recoverIdentity([recoveryKey]) {
     storageKey = decodeRecoveryKey(recoveryKey);
