@@ -87,6 +87,7 @@ def _bench(parser: ArgumentParser) -> None:
     size("room-keys", "room keys in the larger store; the smaller has a tenth", type=_at_least(10))
     size("claim-devices", "devices whose keys are claimed, and so the size of a bulk claim", type=_at_least(1))
     size("samples", "messages whose latency is measured in each room", type=_at_least(1))
+    size("proxy-rooms", "rooms in the first sync behind the proxy", type=_at_least(1))
     size("handshakes", "handshakes of each kind, in handshake and tls", type=_at_least(1))
 
 

@@ -17,6 +17,7 @@ SUITES = (
     "startup",
     "claims",
     "latency",
+    "proxy",
     "handshake",
     "tls",
 )
@@ -42,6 +43,7 @@ class Options:
     room_keys: int = 100_000
     claim_devices: int = 100
     samples: int = 80
+    proxy_rooms: int = 500
     handshakes: int = 1000
     openmls: Path | None = None
     caddy: Path | None = None
@@ -64,5 +66,6 @@ QUICK = Options(
     room_keys=100,
     claim_devices=3,
     samples=3,
+    proxy_rooms=3,
     handshakes=5,
 )
