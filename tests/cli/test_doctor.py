@@ -11,8 +11,8 @@ from yarl import URL
 from pqmatrix._cli.discovery import find_homeserver
 from pqmatrix._cli.server_checks import check_tls
 from pqmatrix._session.errors import Cause, Failure
+from pqmatrix_loadtest.deployment import is_listening
 from pqmatrix_loadtest.processes import Process, free_port
-from support.deployments import is_listening
 from support.services import require
 
 

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from pqmatrix._core import Keyring
-from pqmatrix._machine.base.limits import POOL_MIN
+from pqmatrix._machine.base.limits import POOL_START
 from pqmatrix_loadtest.homeserver import Homeserver
 from pqmatrix_loadtest.postgres import Postgres
 from pqmatrix_synapse._config import Config
@@ -157,7 +157,7 @@ def test_a_key_takes_at_most_1800_bytes_and_churn_adds_nothing(bare_database):
             txn.run("INSERT INTO e2e_device_keys_json VALUES (?, ?, ?)", *address, json.dumps(keys))
     # The same keys serve each round: only their size matters here.
     keys = {
-        address: [key for _, key, _ in keyring.create_prekeys(account, ONE_TIME, 3, 1, POOL_MIN)]
+        address: [key for _, key, _ in keyring.create_prekeys(account, ONE_TIME, 3, 1, POOL_START)]
         for address, (keyring, account) in pools.items()
     }
 
@@ -175,11 +175,11 @@ def test_a_key_takes_at_most_1800_bytes_and_churn_adds_nothing(bare_database):
                 "SELECT pg_total_relation_size('pqmatrix_one_time_keys'), SUM(remaining) FROM pqmatrix_one_time_keys"
             )
             size, count = cursor.fetchone()
-        assert count == DEVICES * POOL_MIN
+        assert count == DEVICES * POOL_START
         return size / count
 
-    fresh = churn(1, 0, POOL_MIN)
-    sizes = [churn(serial, POOL_MIN // 2, POOL_MIN // 2) for serial in range(2, 11)]
+    fresh = churn(1, 0, POOL_START)
+    sizes = [churn(serial, POOL_START // 2, POOL_START // 2) for serial in range(2, 11)]
     print(f"bytes a key: {fresh:.0f} fresh, then {[round(size) for size in sizes]}")
     assert fresh <= 1800
     assert max(sizes[6:]) <= max(sizes[3:6]) * 1.01

@@ -3,12 +3,14 @@
 import math
 import re
 import shutil
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from .bench.options import SUITES, Options
+from .live.results import BURSTS
 from .results import ARMS
 
 
@@ -22,9 +24,11 @@ def make_parser() -> ArgumentParser:
     _server(command("server", "run a Synapse with the module until Ctrl-C, to try the pqmatrix command on"))
     command("demo", "let three clients talk, and show the labels, what the server stored, and the bytes")
     _run(command("run", "measure what users cost a server, classical and post-quantum"))
+    _live(command("live", "put a server under load in real time, with every device online"))
     _report(command("report", "make one report from one or more runs, with projections"))
     command("workload", "print the default workload file")
-    command("locustfile", "print the path of the file for `locust -f`")
+    locustfile = command("locustfile", "print the path of the file for `locust -f`")
+    locustfile.add_argument("--live", action="store_true", help="the one for the workers of `live`")
     _bench(command("bench", "measure times and sizes beside their classical baselines"))
     return parser
 
@@ -49,6 +53,40 @@ def _run(parser: ArgumentParser) -> None:
     add("--arms", nargs="+", choices=ARMS, default=ARMS, help="default: all")
     add("--sqlite", action="store_true", help="use SQLite even if PostgreSQL is installed")
     add("--out", type=Path, metavar="DIR", help="for results.json and report.html; default: write nothing")
+
+
+def _live(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--devices", type=_between(2, 1_000_000), default=1000, metavar="N", help="all online; default: %(default)s")
+    add("--out", type=Path, metavar="DIR", help="for results.json and report.html; default: write nothing")
+    add("--workload", type=Path, metavar="FILE", help="default: what the `workload` command prints")
+    add("--arms", nargs="+", choices=ARMS, help="default: all that the server allows")
+    add("--seconds", type=_between(1, 86_400, float), default=120, help="of steady state; default: %(default)s")
+    add(
+        "--pace",
+        type=_between(0.01, 100_000, float),
+        metavar="X",
+        help="how many times the workload's daily mean people talk; default: 10, or what gives 1,000 latency samples",
+    )
+    add("--largest-room", type=_at_least(2), metavar="N", help="its devices; default: a third, and 1,000 at most")
+    add("--bursts", nargs="*", choices=BURSTS, default=[], action=_AllIfNone, help="also measure these, or all four")
+    add("--no-ramp", action="store_true", help="do not look for the rate at which the server saturates")
+    add = parser.add_argument_group("throwaway servers").add_argument
+    add("--federate", action="store_true", help="put a quarter of the users on a second server")
+    add("--synapse-workers", type=_between(0, 8), default=0, metavar="N", help="to serve /sync; needs Redis")
+    add = parser.add_argument_group("a staging server of your own").add_argument
+    add("--host", type=_server_url, metavar="URL", help="its client API; default: start a throwaway server")
+    add("--accounts", type=Path, metavar="FILE", help="a JSON list of [user id, device id, access token]")
+    add("--metrics", type=_url, nargs="+", default=[], metavar="URL", help="each Synapse process's, for CPU and memory")
+    add("--database", metavar="URL", help="postgresql://..., which is only read, for the growth of tables")
+    add = parser.add_argument_group("locust's workers").add_argument
+    add("--workers", type=_between(1, 1000), metavar="N", help="default: one, or more if there are cores to spare")
+    add("--bind", type=_address, metavar="HOST:PORT", help="wait here for workers that you start; default: start them")
+
+
+class _AllIfNone(Action):
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None) -> None:
+        setattr(namespace, self.dest, values or self.choices)
 
 
 def _report(parser: ArgumentParser) -> None:
@@ -98,6 +136,33 @@ def _at_least(minimum: int, kind: Callable[[str], float] = int) -> Callable[[str
         return value
 
     return number
+
+
+def _between(least: float, most: float, kind: Callable[[str], float] = int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise ArgumentTypeError(f"must be from {least:,} to {most:,}")
+        return value
+
+    return number
+
+
+def _url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username is not None:
+        raise ArgumentTypeError("must start with http:// or https:// and a host, with no user name or password")
+    return text
+
+
+def _server_url(text: str) -> str:
+    return _url(text).rstrip("/")
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not host or not _port(port):
+        raise ArgumentTypeError(f"must be like 10.0.0.5:5557, not {text!r}")
+    return host, int(port)
 
 
 def _port(text: str) -> int:

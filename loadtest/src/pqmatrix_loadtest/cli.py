@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from .arguments import make_parser
 from .errors import CommandError
-from .load.files import DEFAULT_WORKLOAD, LOCUSTFILE
+from .load.files import DEFAULT_WORKLOAD, LIVE_LOCUSTFILE, LOCUSTFILE
 
 
 def main() -> None:
@@ -44,6 +44,17 @@ def _dispatch(arguments: Namespace) -> None:
             from .load.commands import run
 
             run(arguments)
+        case "live":
+            # Locust must patch the standard library before anything else uses it.
+            import locust  # noqa: F401
+
+            from .live.command import live
+
+            live(arguments)
+        case "plan":
+            from .planner.command import plan
+
+            plan(arguments)
         case "report":
             from .load.commands import report
 
@@ -51,4 +62,4 @@ def _dispatch(arguments: Namespace) -> None:
         case "workload":
             print(DEFAULT_WORKLOAD.read_text(), end="")
         case "locustfile":
-            print(LOCUSTFILE)
+            print(LIVE_LOCUSTFILE if arguments.live else LOCUSTFILE)

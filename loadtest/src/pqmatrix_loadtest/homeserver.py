@@ -77,6 +77,10 @@ class Homeserver:
         self.process: Process | None = None
         self._kept_folder = folder
 
+    @property
+    def is_postgres(self) -> bool:
+        return bool(self.postgres_arguments)
+
     def __enter__(self) -> Self:
         self.folder = self._kept_folder or Path(tempfile.mkdtemp(prefix="pqmatrix-synapse-"))
         try:

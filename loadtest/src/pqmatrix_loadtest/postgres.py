@@ -78,12 +78,12 @@ class Postgres:
         self.process = Process("PostgreSQL", command, self._folder / "log", cwd=self._folder, user=self._user)
         self.process.wait_until(self._is_up)
 
-    def create_database(self) -> dict[str, Any]:
-        """Returns the connection arguments of a new, empty database."""
+    def create_database(self, template: str = "template1") -> dict[str, Any]:
+        """Returns the connection arguments of a new database: an empty one, or a copy of one that is not in use."""
         name = f"synapse_{secrets.token_hex(4)}"
         with closing(psycopg2.connect(**self._arguments("postgres"))) as connection:
             connection.autocommit = True
-            connection.cursor().execute(f"CREATE DATABASE {name}")
+            connection.cursor().execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self._arguments(name)
 
     def _arguments(self, database: str) -> dict[str, Any]:

@@ -48,6 +48,10 @@ class Process:
         """Blocks for as long as the server runs."""
         raise self._failure(f"stopped with status {self.child.wait()}")
 
+    def check(self) -> None:
+        if self.child.poll() is not None:
+            self.watch()
+
     def _failure(self, what: str) -> ServerError:
         with self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - _LOG_TAIL_BYTES))

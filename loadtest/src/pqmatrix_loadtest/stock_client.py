@@ -39,9 +39,17 @@ class StockClient:
         self._clock = clock
         self._has_published = False
         self._devices: dict[str, list[Peer]] = {}
+        # The users whose devices have changed since the last query began.
+        self._changed: set[str] = set()
         self._members: dict[str, set[str]] = defaultdict(set)
         self._outbound: dict[str, _Outbound] = {}
         self._inbound: dict[str, vodozemac.InboundGroupSession] = {}
+
+    def account_pickle(self) -> tuple[str, bytes]:
+        return self._olm.account_pickle()
+
+    def room_ids(self) -> set[str]:
+        return set(self._members)
 
     def publish(self, count: int = limits.OLM_POOL, *, fallback: bool = False) -> Flow[None]:
         body = self._olm.new_prekeys(count, fallback=fallback)
@@ -60,6 +68,7 @@ class StockClient:
     def apply(self, sync: Json) -> None:
         for user_id in (user for users in sync.get("device_lists", {}).values() for user in users):
             self._devices.pop(user_id, None)
+            self._changed.add(user_id)
         for event in sync.get("to_device", {}).get("events", ()):
             if event["type"] == "m.room.encrypted":
                 payload = self._olm.decrypt(event["content"])
@@ -115,13 +124,16 @@ class StockClient:
 
     def devices_of(self, user_ids: set[str]) -> Flow[set[Peer]]:
         """Without this one. Lists are fetched when they are needed, which takes fewer requests than on each change."""
-        if stale := sorted(user_ids - self._devices.keys()):
+        known = {user_id: self._devices[user_id] for user_id in user_ids if user_id in self._devices}
+        if stale := sorted(user_ids - known.keys()):
+            self._changed.clear()
             body: Json = {"device_keys": {user_id: [] for user_id in stale}}
             answer = yield from call("POST", client_path("keys", "query"), body, Json)
             for user_id in stale:
-                self._devices[user_id] = [Peer.of(keys) for keys in answer["device_keys"].get(user_id, {}).values()]
-                self._olm.put(user_id, msgspec.json.encode(self._devices[user_id]).decode())
-        return {peer for user_id in user_ids for peer in self._devices[user_id]} - {self._olm.me}
+                known[user_id] = [Peer.of(keys) for keys in answer["device_keys"].get(user_id, {}).values()]
+                self._olm.put(user_id, msgspec.json.encode(known[user_id]).decode())
+            self._devices |= {user_id: known[user_id] for user_id in stale if user_id not in self._changed}
+        return {peer for peers in known.values() for peer in peers} - {self._olm.me}
 
     def send(self, peers: Sequence[Peer], kind: str, content: Json) -> Flow[None]:
         if new := [peer for peer in peers if not self._olm.has_session(peer)]:

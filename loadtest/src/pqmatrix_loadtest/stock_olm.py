@@ -48,6 +48,9 @@ class StockOlm:
         # By the peer's Curve25519 key. The last one is the last that was made or that decrypted something.
         self._sessions: dict[str, list[vodozemac.Session]] = defaultdict(list)
 
+    def account_pickle(self) -> tuple[str, bytes]:
+        return self._account.pickle(self._pickle_key), self._pickle_key
+
     def device_keys(self) -> Json:
         user_id, device_id, ed25519, curve25519 = self.me
         keys = {f"curve25519:{device_id}": curve25519, f"ed25519:{device_id}": ed25519}

@@ -6,7 +6,7 @@ from collections import Counter
 import aiohttp
 
 _PURPOSES = {
-    "publishing keys": r"/keys/(upload|count|retire)|/capabilities",
+    "publishing keys": r"/keys/(upload|count|retire|rotate)|/capabilities",
     "fetching keys": r"/keys/(query|claim|rotating)",
     "sending room keys": r"/sendToDevice/|/ciphertexts/upload",
     "fetching ciphertexts": r"/ciphertexts/|/rosters/",

@@ -74,6 +74,11 @@ class Ciphertexts:
         _metrics.ciphertexts.labels("acknowledged").inc(len(deleted))
         return Empty()
 
+    def fetch_next(self, txn: Transaction, caller: Address, request: Acknowledge) -> Mailbox:
+        if request.ids:
+            self.acknowledge(txn, caller, request)
+        return self.fetch(txn, caller, Empty())
+
     def roster(self, txn: Transaction, _: Address, request: RosterQuery) -> Roster:
         """The hash is the permission: it reaches a device only in the header of an epoch that it holds."""
         rows = txn.run("SELECT roster FROM pqmatrix_rosters WHERE hash = ?", request.hash)

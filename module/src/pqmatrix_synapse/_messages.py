@@ -37,6 +37,21 @@ class KeyCount(Struct):
     rotating_key_id: bytes | None
 
 
+class Rotation(Struct):
+    serial: Serial
+    rotating_key: KemData
+    # Ciphertexts to acknowledge.
+    ids: Annotated[list[CiphertextId], Meta(max_length=MAX_IDS)] = []
+
+
+class Rotated(KeyCount):
+    has_wraps: bool
+    # Whether the key is now also the device's stock fallback key.
+    is_fallback: bool = False
+    # That of the capabilities.
+    revision: int = 0
+
+
 class Claim(Struct):
     devices: Annotated[list[tuple[Name, Name]], Meta(max_length=MAX_DEVICES)]
 

@@ -12,7 +12,7 @@ from synapse.module_api.errors import Codes, SynapseError
 from . import _devices, _metrics
 from ._config import Config
 from ._devices import Address
-from ._messages import Claim, Empty, KeyCount, Keys, KeyUpload, Retire, RotatingQuery
+from ._messages import Claim, Empty, KeyCount, Keys, KeyUpload, Retire, RotatingQuery, Rotation
 from ._prekey_format import KEY_ID, check_upload
 from ._rates import HourlyLimiter
 from ._sql import Transaction, marks
@@ -54,6 +54,13 @@ class Prekeys:
                 device,
             )
         return _count(txn, device)
+
+    def rotate(self, txn: Transaction, caller: Address, request: Rotation) -> KeyCount:
+        """Takes only the very next serial, so that the answer shows a device if either side has been restored."""
+        count = _count(txn, _devices.register(txn, caller)[0])
+        if request.serial != count.serial + 1:
+            return count
+        return self.upload(txn, caller, KeyUpload(request.serial, rotating_key=request.rotating_key))
 
     def retire(self, txn: Transaction, caller: Address, request: Retire) -> KeyCount:
         device, _ = _devices.register(txn, caller)

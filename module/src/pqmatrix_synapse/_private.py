@@ -1,4 +1,4 @@
-"""Everything that federation needs from outside Synapse's module API, which can neither sign nor verify."""
+"""All that we need from outside Synapse's module API, which can neither sign, verify nor publish a device's key."""
 
 import inspect
 import logging
@@ -10,12 +10,40 @@ from canonicaljson import encode_canonical_json
 from synapse.module_api import ModuleApi, SynapseRequest, make_deferred_yieldable, run_in_background
 from synapse.module_api.errors import SynapseError
 from twisted.web.http_headers import Headers
+from unpaddedbase64 import encode_base64
 
 from ._answer_body import AnswerBody
+from ._devices import Address
+from ._prekey_format import KEY_ID
 
 logger = logging.getLogger(__name__)
 # For an answer's headers, and then again for its body.
 _TIMEOUT_SECONDS = 10
+_ROTATING_ALGORITHM = "org.pqmatrix.rotating.v1"
+
+
+class StockFallbackKeys:
+    """Stores a fallback key as /keys/upload does, which spares its device a second upload each day."""
+
+    def __init__(self, api: ModuleApi) -> None:
+        self._set: Any
+        try:
+            self._set = api._hs.get_datastores().main.set_e2e_fallback_keys
+            inspect.signature(self._set).bind(user_id="", device_id="", fallback_keys={})
+        except (AttributeError, TypeError) as error:
+            self._set = None
+            logger.warning(
+                "pqmatrix cannot publish fallback keys, because this Synapse lacks a private call that it needs (%r). "
+                "Clients will upload them themselves, which takes 3 kB a day.",
+                error,
+            )
+
+    async def set_rotating_key(self, owner: Address, key: bytes) -> bool:
+        """Returns whether it did."""
+        if self._set:
+            keys = {f"{_ROTATING_ALGORITHM}:{key[KEY_ID].hex()}": encode_base64(key)}
+            await self._set(user_id=owner.user_id, device_id=owner.device_id, fallback_keys=keys)
+        return bool(self._set)
 
 
 class FederationTransport:

@@ -12,8 +12,10 @@ from ._config import Config
 from ._database import Database
 from ._devices import Address
 from ._federation import Federation
-from ._messages import Claim
+from ._messages import Claim, Rotation
+from ._prekey_format import KEY_ID
 from ._prekeys import Prekeys
+from ._private import StockFallbackKeys
 from ._routes import Route, capabilities, make_routes
 
 
@@ -38,6 +40,7 @@ class KeyResource(DirectServeJsonResource):
         self._database = database
         self._federation = federation
         self._capabilities = capabilities(config, federation=federation is not None)
+        self._stock = StockFallbackKeys(api)
         prekeys = Prekeys(config)
         self._routes = make_routes(config, prekeys)
         self._claims = ClaimQueue(database, prekeys)
@@ -79,6 +82,10 @@ class KeyResource(DirectServeJsonResource):
             answer = await self._claims.claim(caller, body)
         else:
             answer = await self._database.run(name, route.handler, caller, body, caller=caller.user_id)
+        if isinstance(body, Rotation):
+            answer.revision = self._capabilities["revision"]
+            if answer.rotating_key_id == body.rotating_key[KEY_ID]:
+                answer.is_fallback = await self._stock.set_rotating_key(caller, body.rotating_key)
         if self._federation and route.federates:
             await self._federation.complete(caller, endpoint, body, answer)
         return answer  # type: ignore[no-any-return]
@@ -98,7 +105,10 @@ class KeyResource(DirectServeJsonResource):
             body = msgspec.msgpack.encode(response_object)
             request.setHeader(b"Content-Type", b"application/msgpack")
             request.setHeader(b"Content-Length", b"%d" % len(body))
-            request.setHeader(b"Cache-Control", b"no-store")
-            set_cors_headers(request)
+            # Most answers are small, so headers go only where they have an effect. Nobody caches a POST.
+            if request.method == b"GET":
+                request.setHeader(b"Cache-Control", b"no-store")
+            if request.getHeader(b"Origin"):
+                set_cors_headers(request)
             request.write(body)
             finish_request(request)

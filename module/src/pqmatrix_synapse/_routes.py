@@ -1,5 +1,6 @@
 """The client endpoints."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,14 +26,23 @@ class Route(NamedTuple):
 
 
 def capabilities(config: Config, *, federation: bool) -> dict[str, Any]:
-    features = ["prekeys", "ciphertexts", "vault", *(["federation"] if federation else [])]
-    return {"versions": [1], "features": features, "max_keys_per_device": config.max_keys_per_device}
+    features = ["prekeys", "ciphertexts", "vault", "combined", *(["federation"] if federation else [])]
+    offer = {"versions": [1], "features": features, "max_keys_per_device": config.max_keys_per_device}
+    return offer | {"revision": zlib.crc32(repr(offer).encode())}
 
 
 def make_routes(config: Config, prekeys: Prekeys | None = None) -> dict[str, Route]:
     prekeys, ciphertexts, vaults = prekeys or Prekeys(config), Ciphertexts(config), Vaults(config)
+
+    def rotate(txn: Transaction, caller: Address, request: _messages.Rotation) -> _messages.Rotated:
+        """All that a device must do each day, in one request."""
+        count = prekeys.rotate(txn, caller, request)
+        mailbox = ciphertexts.fetch_next(txn, caller, _messages.Acknowledge(request.ids))
+        return _messages.Rotated(count.serial, count.one_time_keys, count.rotating_key_id, bool(mailbox.ciphertexts))
+
     return {
         "keys/upload": Route("POST", _messages.KeyUpload, prekeys.upload),
+        "keys/rotate": Route("POST", _messages.Rotation, rotate),
         "keys/count": Route("GET", _messages.Empty, prekeys.count),
         "keys/retire": Route("POST", _messages.Retire, prekeys.retire),
         "keys/claim": Route("POST", _messages.Claim, prekeys.claim, federates=True),
@@ -40,6 +50,7 @@ def make_routes(config: Config, prekeys: Prekeys | None = None) -> dict[str, Rou
         "ciphertexts/upload": Route("POST", _messages.CiphertextUpload, ciphertexts.upload),
         "ciphertexts/fetch": Route("GET", _messages.Empty, ciphertexts.fetch),
         "ciphertexts/ack": Route("POST", _messages.Acknowledge, ciphertexts.acknowledge),
+        "ciphertexts/next": Route("POST", _messages.Acknowledge, ciphertexts.fetch_next),
         "rosters/fetch": Route("POST", _messages.RosterQuery, ciphertexts.roster),
         "vault/info": Route("GET", _messages.Empty, vaults.info),
         "vault/create": Route("POST", _messages.VaultRecord, vaults.create),

@@ -21,7 +21,7 @@ from .report import Row, Table, Target
 
 _IN_FLIGHT = 8
 # Each pass takes one key of every device. Two more warm the server up, and all must fit in a new device's pool.
-_PASSES = (limits.POOL_MIN - 2) // 2
+_PASSES = (limits.POOL_START - 2) // 2
 
 
 class _Route(NamedTuple):

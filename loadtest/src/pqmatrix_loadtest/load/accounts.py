@@ -10,7 +10,8 @@ from .population import community_sizes
 from .workload import LoadError, Workload
 
 
-def read_communities(path: Path, workload: Workload) -> list[list[Account]]:
+def read_people(path: Path) -> list[list[Account]]:
+    """Each user's devices."""
     try:
         accounts = msgspec.json.decode(check_json(path, read_file(path, ACCOUNTS_BYTES)), type=list[Account])
     except (OSError, ValueError, msgspec.DecodeError) as error:
@@ -22,5 +23,9 @@ def read_communities(path: Path, workload: Workload) -> list[list[Account]]:
         raise LoadError(f"{path} lists a device twice")
     if len(people) < 2:
         raise LoadError(f"{path} must list at least two users")
-    remaining = iter(people.values())
+    return list(people.values())
+
+
+def read_communities(path: Path, workload: Workload) -> list[list[Account]]:
+    remaining = iter(people := read_people(path))
     return [[a for _ in range(size) for a in next(remaining)] for size in community_sizes(len(people), workload)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from pqmatrix import Protection, Settings
-from pqmatrix._machine import Flow, Machine
+from pqmatrix._machine import Flow, Legacy, Machine
 
 from ..driving import Json, read_sync
 from ..homeserver import Account
@@ -19,6 +19,8 @@ class Client(Protocol):
 
     def upkeep(self, sync: Json) -> Flow[None]: ...
     def encrypt(self, room_id: str, content: Json) -> Flow[Json]: ...
+    def share(self, room_id: str) -> Flow[object]: ...
+    def end_session(self, room_id: str) -> None: ...
     def close(self) -> None: ...
 
 
@@ -42,13 +44,25 @@ class Classical:
     def encrypt(self, room_id: str, content: Json) -> Flow[Json]:
         return self._client.encrypt(room_id, content)
 
+    def share(self, room_id: str) -> Flow[object]:
+        return self._client.share(room_id)
+
+    def end_session(self, room_id: str) -> None:
+        self._client.end_session(room_id)
+
+    def legacy(self, sync_token: str | None) -> Legacy:
+        """What pqmatrix takes over from a client that has not talked yet."""
+        return Legacy(self._client.account_pickle(), [], [], [], self._client.room_ids(), sync_token)
+
     def close(self) -> None:
         self._client.store.close()
 
 
 class PostQuantum:
-    def __init__(self, account: Account, clock: Callable[[], float], settings: Settings) -> None:
-        self._machine = Machine.open(None, account.user_id, account.device_id, "", settings, clock=clock)
+    def __init__(
+        self, account: Account, clock: Callable[[], float], settings: Settings, legacy: Legacy | None = None
+    ) -> None:
+        self._machine = Machine.open(None, *account[:2], "", settings, clock=clock, read_legacy=lambda: legacy)
 
     def receive(self, sync: Json, since: str | None, events: Events) -> Flow[dict[str, Json]]:
         read = yield from read_sync(self._machine, sync, since, events)
@@ -59,6 +73,12 @@ class PostQuantum:
 
     def encrypt(self, room_id: str, content: Json) -> Flow[Json]:
         return (yield from self._machine.encrypt(room_id, "m.room.message", content, ignore_unverified=True)).content
+
+    def share(self, room_id: str) -> Flow[object]:
+        return self._machine.rooms.share(room_id, ignore_unverified=True)
+
+    def end_session(self, room_id: str) -> None:
+        self._machine.rooms.end_session(room_id)
 
     def close(self) -> None:
         self._machine.close()

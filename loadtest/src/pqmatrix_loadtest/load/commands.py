@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import msgspec
 from rich.console import Console
@@ -10,12 +9,11 @@ from rich.console import Console
 from ..limits import RESULTS_BYTES, check_json, read_file
 from ..report import summary, write_report
 from ..results import ARMS, VERSION, Results
+from .output import RESULTS, prepare_folder, write_results
 from .population import default_active
 from .purposes import purposes_table
 from .run import run_load
 from .workload import LoadError, read_workload
-
-_RESULTS = "results.json"
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -24,24 +22,22 @@ def run(arguments: argparse.Namespace) -> None:
     if active > users:
         raise LoadError(f"--active {active} is more than --users {users}")
     if out:
-        # A folder that cannot be written must not cost a whole run.
-        out.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=out).close()
+        prepare_folder(out)
     console = Console(highlight=False, markup=False, soft_wrap=True)
     arms = [arm for arm in ARMS if arm in arguments.arms]
     results = run_load(workload, users, active, arms, console, sqlite=arguments.sqlite)
     console.print(purposes_table(results))
     print(summary([results]))
     if out:
-        (out / _RESULTS).write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
+        write_results(results, out)
         write_report([results], out / "report.html")
-        console.print(f"Wrote {out / _RESULTS} and {out / 'report.html'}.")
+        console.print(f"Wrote {out / RESULTS} and {out / 'report.html'}.")
     if failed := [name for name, arm in results.arms.items() if arm.undecryptable or arm.failed_requests]:
         raise LoadError(f"Messages were undecryptable or requests failed in {', '.join(failed)}")
 
 
 def report(arguments: argparse.Namespace) -> None:
-    runs = [_read_results(path / _RESULTS if path.is_dir() else path) for path in arguments.runs]
+    runs = [_read_results(path / RESULTS if path.is_dir() else path) for path in arguments.runs]
     write_report(runs, arguments.out)
     print(summary(runs))
     print(f"Wrote {arguments.out}.")

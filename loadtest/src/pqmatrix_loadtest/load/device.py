@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
+from typing import Protocol, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -20,18 +21,26 @@ _PAGE = 100
 _STATE = {"m.room.encryption": {"algorithm": MEGOLM}, "m.room.history_visibility": {"history_visibility": "joined"}}
 
 
+class Runner(Protocol):
+    def __call__(self, flow: Flow[T], /) -> T: ...
+
+
 class Device:
-    def __init__(self, user_id: str, client: Client, exchange: Callable[[Request], Response]) -> None:
+    def __init__(
+        self, user_id: str, client: Client, exchange: Callable[[Request], Response], run: Runner | None = None
+    ) -> None:
+        """Without `run`, the client's flows run one step at a time."""
         self.client = client
         self._user_id = user_id
         self._exchange = exchange
+        self._run: Runner = run or partial(run_flow, exchange=exchange)
         self._since: str | None = None
         self._filter: str | None = None
         self._last_sync: Json = {}
         self._pages = self._page_bytes = 0
 
-    def sync(self) -> dict[str, Json]:
-        """Catch up. Returns what could be read, by event id."""
+    def sync(self, wait_ms: int = 0) -> dict[str, Json]:
+        """Catch up, after waiting that long for news. Returns what could be read, by event id."""
         if self._filter is None:
             wanted = {"room": {"timeline": {"limit": _PAGE}}, "presence": {"types": []}}
             self._filter = self._call("POST", client_path("user", self._user_id, "filter"), wanted)["filter_id"]
@@ -39,22 +48,28 @@ class Device:
         self._pages = self._page_bytes = 0
         while True:
             query = {"filter": self._filter} | ({"since": self._since} if self._since else {})
-            sync = self._last_sync = self._page(f"{client_path('sync')}?{urlencode(query)}")
+            query |= {"timeout": str(wait_ms)} if wait_ms else {}
+            sync = self._last_sync = self._page(f"{client_path('sync')}?{urlencode(query)}", waits=bool(wait_ms))
+            self._note_sync(sync)
             events = [*self._gaps(sync), *encrypted_events(sync)] if self._since else []
             read |= self._run(self.client.receive(sync, self._since, events))
-            self._since = sync["next_batch"]
+            self._since, wait_ms = sync["next_batch"], 0
             if len(sync.get("to_device", {}).get("events", ())) < _PAGE:
                 return read
 
     def upkeep(self) -> None:
         self._run(self.client.upkeep(self._last_sync))
 
-    def create_room(self) -> str:
+    def create_room(self, *, federates: bool = False) -> str:
         state = [{"type": kind, "content": content} for kind, content in _STATE.items()]
-        body = {"preset": "public_chat", "initial_state": state, "creation_content": {"m.federate": False}}
+        body = {"preset": "public_chat", "initial_state": state, "creation_content": {"m.federate": federates}}
         return str(self._call("POST", client_path("createRoom"), body)["room_id"])
 
-    def set_membership(self, room_id: str, *, joins: bool) -> None:
+    def set_membership(self, room_id: str, *, joins: bool, via: str | None = None) -> None:
+        """`via` names a server that is in the room."""
+        if via:
+            self._call("POST", f"{client_path('join', room_id)}?{urlencode({'via': via})}", {})
+            return
         self._call("POST", client_path("rooms", room_id, "join" if joins else "leave"), {})
 
     def encrypt(self, room_id: str, content: Json) -> Json:
@@ -76,12 +91,18 @@ class Device:
                 start = page.get("end")
         return events
 
-    def _page(self, path: str) -> Json:
-        """One answer of a catch-up. They are counted, since a server can always say that there is more."""
-        return run_flow(call("GET", path, None, Json), self._exchange_page)
+    def _note_sync(self, sync: Json) -> None:
+        """For a subclass that follows the rooms."""
 
-    def _exchange_page(self, request: Request) -> Response:
-        response = self._exchange(request)
+    def _await_news(self, request: Request) -> Response:
+        return self._exchange(request)
+
+    def _page(self, path: str, *, waits: bool = False) -> Json:
+        """One answer of a catch-up. They are counted, since a server can always say that there is more."""
+        return run_flow(call("GET", path, None, Json), partial(self._exchange_page, waits=waits))
+
+    def _exchange_page(self, request: Request, *, waits: bool) -> Response:
+        response = self._await_news(request) if waits else self._exchange(request)
         self._pages += 1
         self._page_bytes += len(response.body)
         if self._pages > limits.CATCH_UP_ANSWERS:
@@ -92,6 +113,3 @@ class Device:
 
     def _call(self, method: str, path: str, body: Json | None = None) -> Json:
         return self._run(call(method, path, body, Json))
-
-    def _run(self, flow: Flow[T]) -> T:
-        return run_flow(flow, self._exchange)

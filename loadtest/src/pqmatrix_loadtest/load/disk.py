@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ..homeserver import Homeserver
+from ..database import Database
 
 # Synapse prunes these within days, by its real clock, or overwrites them. They do not grow.
 _TRANSIENT = {"event_push_actions", "event_txn_id_device_id", "stream_ordering_to_exterm", "event_forward_extremities"}
@@ -25,26 +25,26 @@ class Usage(NamedTuple):
     messages: Counter[str]
 
 
-def live_bytes(server: Homeserver) -> Usage:
+def live_bytes(server: Database) -> Usage:
     usage = Usage(Counter(), Counter())
-    for table, total, messages in _postgres(server) if server.postgres_arguments else _sqlite(server):
+    for table, total, messages in _postgres(server) if server.is_postgres else _sqlite(server):
         if table not in _TRANSIENT:
             usage.total[table], usage.messages[table] = int(total or 0), int(messages or 0)
     return usage
 
 
-def file_bytes(server: Homeserver) -> int:
+def file_bytes(server: Database) -> int:
     postgres, sqlite = "SELECT pg_database_size(current_database())", "SELECT sum(pgsize) FROM dbstat"
-    return int(server.sql(postgres if server.postgres_arguments else sqlite)[0][0])
+    return int(server.sql(postgres if server.is_postgres else sqlite)[0][0])
 
 
-def database_name(server: Homeserver) -> str:
-    if server.postgres_arguments:
+def database_name(server: Database) -> str:
+    if server.is_postgres:
         return f"PostgreSQL {server.sql('SHOW server_version')[0][0].split()[0]}"
     return f"SQLite {server.sql('SELECT sqlite_version()')[0][0]}"
 
 
-def _postgres(server: Homeserver) -> list[tuple[str, int | None, int | None]]:
+def _postgres(server: Database) -> list[tuple[str, int | None, int | None]]:
     def size(header: int, columns: list[str]) -> str:
         return " + ".join([str(header), *(f"coalesce(pg_column_size({column}), 0)" for column in columns)])
 
@@ -61,7 +61,7 @@ def _postgres(server: Homeserver) -> list[tuple[str, int | None, int | None]]:
     return server.sql("SET jit = off; " + " UNION ALL ".join(queries))
 
 
-def _sqlite(server: Homeserver) -> list[tuple[str, int | None, int | None]]:
+def _sqlite(server: Database) -> list[tuple[str, int | None, int | None]]:
     rows = []
     for table, total in server.sql(
         "SELECT tbl_name, sum(payload) FROM dbstat JOIN sqlite_master USING (name) GROUP BY 1"

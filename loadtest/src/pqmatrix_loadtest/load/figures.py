@@ -41,7 +41,7 @@ def phase_figures(spent: Spent, days: int, users: int) -> Phase:
         db_bytes_per_user_day=sum(scaled_disk.values()) / user_days,
         sent_per_user_day=tally.messages / user_days,
         received_per_user_day=tally.received / user_days,
-        latency_ms=_latency(sorted(tally.latencies_ms)),
+        latency_ms=percentiles(tally.latencies_ms),
         server_cpu_seconds=spent.server_cpu_seconds,
         database_cpu_seconds=spent.database_cpu_seconds,
         claims=tally.claims,
@@ -50,6 +50,7 @@ def phase_figures(spent: Spent, days: int, users: int) -> Phase:
     )
 
 
-def _latency(ordered: list[float]) -> Latency:
+def percentiles(samples: list[float]) -> Latency:
+    ordered = sorted(samples)
     p50, p95, p99 = (ordered[math.ceil(len(ordered) * share) - 1] if ordered else 0 for share in (0.5, 0.95, 0.99))
     return Latency(samples=len(ordered), p50=p50, p95=p95, p99=p99)

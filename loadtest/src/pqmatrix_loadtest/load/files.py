@@ -4,3 +4,4 @@ from pathlib import Path
 
 DEFAULT_WORKLOAD = Path(__file__).with_name("workload.yaml")
 LOCUSTFILE = Path(__file__).parents[1] / "locustfile.py"
+LIVE_LOCUSTFILE = Path(__file__).parents[1] / "live" / "locustfile.py"

@@ -10,6 +10,10 @@ from .workload import Workload
 _WORDS = ("see", "you", "there", "later", "thanks", "what", "about", "lunch", "today", "okay", "going", "home")
 
 
+def draw_text(random: Random, workload: Workload) -> str:
+    return " ".join(random.choices(_WORDS, k=random.randint(1, 2 * workload.words_per_message - 1)))
+
+
 class Change(NamedTuple):
     room: int
     person: int
@@ -134,7 +138,7 @@ class Plan:
 
     def _message(self, sender: int, room: int) -> Message:
         workload, members = self._workload, self.rooms[room]
-        text = " ".join(self._random.choices(_WORDS, k=self._random.randint(1, 2 * workload.words_per_message - 1)))
+        text = draw_text(self._random, workload)
         readers = [device for person in members for device in self._devices[person] if device != sender]
         # Sampling draws nothing, so the same people say the same things at any share.
         is_sampled = bool(self._sampling.take(workload.sampled_share))

@@ -3,6 +3,7 @@
 Sizes are evenly spaced quantiles of their distributions, so that a small community is a typical one.
 """
 
+import bisect
 import itertools
 import math
 from collections import Counter
@@ -28,16 +29,22 @@ def device_counts(people: int, workload: Workload) -> list[int]:
     return [1 + int(math.log(quantile, another)) if another else 1 for quantile in _quantiles(people)]
 
 
+def room_sizes(people: int, largest: int, workload: Workload) -> list[int]:
+    """The people in each room, the largest first: the fewest rooms that give everyone `rooms_per_user`."""
+
+    def sizes(count: int) -> list[int]:
+        pairs = round(count * workload.one_to_one_room_share)
+        return _group_sizes(count - pairs, largest, workload) + [2] * pairs
+
+    seats = people * workload.rooms_per_user
+    return sizes(bisect.bisect_left(range(math.ceil(seats)), seats, key=lambda count: sum(sizes(count))))
+
+
 def first_rooms(people: int, workload: Workload, random: Random) -> list[list[int]]:
     """The members of each room."""
-    for count in itertools.count(1):
-        pairs = round(count * workload.one_to_one_room_share)
-        sizes = _group_sizes(count - pairs, people, workload) + [2] * pairs
-        if sum(sizes) >= people * workload.rooms_per_user:
-            break
     rooms: list[list[int]] = []
     memberships: Counter[int] = Counter()
-    for size in sizes:
+    for size in room_sizes(people, people, workload):
         free = [person for person in range(people) if memberships[person] < workload.max_rooms_per_user]
         # Those without a room come first.
         order = sorted(random.sample(free, len(free)), key=lambda person: memberships[person] > 0)

@@ -40,7 +40,7 @@ def run_load(
                 database = database_name(server)
                 measured[arm] = ArmRun(server, postgres, workload, active, show).run(arm, users - active)
     return Results(
-        host=_host(),
+        host=describe_host(),
         database=database,
         kem=workload.kem,
         workload=msgspec.structs.asdict(workload),
@@ -72,7 +72,7 @@ def _progress(arm: str, console: Console) -> Iterator[Callable[[str, float], Non
         yield show
 
 
-def _host() -> Host:
+def describe_host() -> Host:
     cpu = platform.processor() or platform.machine()
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()

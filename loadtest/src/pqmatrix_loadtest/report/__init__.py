@@ -4,3 +4,4 @@ from .page import write_report
 from .text import summary
 
 __all__ = ["summary", "write_report"]
+live_summary = write_live_report = lambda *a: ""

@@ -24,16 +24,19 @@ SECRET_GRACE = 7 * DAY
 # The owner replaces one-time keys well before senders start to refuse them.
 ONE_TIME_KEY_REPLACE_AGE = 21 * DAY
 ONE_TIME_KEY_LIFETIME = 30 * DAY
-# A PQ one-time key costs 1.7 kB, so the pool starts small and grows when the last resort is used.
-# Uploads of 14 and 7 ML-KEM-1024 keys fill PostgreSQL's 2 kB chunks almost exactly.
-POOL_MIN = 14
+# A PQ one-time key costs 1.7 kB, so the pool starts small. It grows when the last resort is used, and halves when
+# keys are replaced unused. Uploads of 14 and 7 ML-KEM-1024 keys fill PostgreSQL's 2 kB chunks almost exactly.
+POOL_START = 14
+POOL_MIN = 4
 POOL_MAX = 256
 POOL_GROWTH = 2
 # What stock clients keep published.
 OLM_POOL = 50
 OLM_FALLBACK_PERIOD = 7 * DAY
-# The module's key count is not in /sync, and an admin may add or remove the module.
-MODULE_CHECK_PERIOD = DAY
+# An admin may add the module, or replace release 1's. Any other change shows in the answer to the daily rotation.
+MODULE_CHECK_PERIOD = 7 * DAY
+# How many wraps that we have read may stay in the module until our next request.
+DEFERRED_ACKS = 10
 
 # The specification's defaults, and a cap that keeps the ratchet cheap to advance.
 ROTATION_MESSAGES = 100

@@ -12,18 +12,28 @@ from ..base.log import logger
 from ..context import Part
 
 T = TypeVar("T")
+_WRAP_ID_LENGTH = 16
 
 
 class _Capabilities(Struct):
     versions: list[int]
     features: list[str]
     max_keys_per_device: Annotated[int, Meta(ge=1, le=2**53)] = limits.POOL_MAX
+    revision: int | None = None
 
 
 class KeyCount(Struct):
     serial: wire.Time
     one_time_keys: wire.Time
     rotating_key_id: bytes | None
+
+
+class Rotated(KeyCount):
+    # Whether the module has made the key our stock fallback key too.
+    is_fallback: bool
+    has_wraps: bool
+    # It changes with the module's capabilities.
+    revision: int
 
 
 class _Keys(Struct):
@@ -61,7 +71,12 @@ class ModuleApi(Part):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._checked: int | None = None
+        self._revision: int | None = None
         self.max_keys = limits.POOL_MAX
+        # Whether it has `keys/rotate` and `ciphertexts/next`, which release 1's lacks.
+        self.combines = self._state.module_combines
+        # When we last knew that it held no wrap that we have not read.
+        self.drained_at = 0
         self.is_present = self._state.module_present
         self._federates = self._state.module_federates
         self._server = wire.server_of(self._context.me.user_id)
@@ -84,7 +99,7 @@ class ModuleApi(Part):
         try:
             found = yield from call("GET", wire.MODULE_PREFIX + "capabilities", None, _Capabilities, may_repeat=False)
             features = found.features if 1 in found.versions else []
-            self.max_keys = found.max_keys_per_device
+            self.max_keys, self._revision = found.max_keys_per_device, found.revision
         except RequestFailed as error:
             if error.status in (0, 429) or error.status >= 500:
                 logger.warning("Could not look for the pqmatrix module: %s", error)
@@ -94,6 +109,7 @@ class ModuleApi(Part):
         self._checked = self._context.now()
         self._throttles.record_attempt("discovery", failed=False)
         self.is_present, self._federates = "prekeys" in features, "federation" in features
+        self._state.module_combines = self.combines = "combined" in features
         self._state.module_present, self._state.module_federates = self.is_present, self._federates
         return True
 
@@ -104,6 +120,14 @@ class ModuleApi(Part):
         return self.call(
             "keys/upload", {"serial": serial, "one_time_keys": one_time_keys, "rotating_key": rotating_key}, KeyCount
         )
+
+    def rotate(self, serial: int, rotating_key: bytes) -> Flow[Rotated]:
+        now, body = self._context.now(), {"serial": serial, "rotating_key": rotating_key}
+        answer = yield from self._call_acknowledging("keys/rotate", body, Rotated)
+        if not answer.has_wraps:
+            self.drained_at = now
+        self._checked = now if answer.revision == self._revision else None
+        return answer
 
     def retire(self, through: int) -> Flow[KeyCount]:
         return self.call("keys/retire", {"through": through}, KeyCount)
@@ -131,10 +155,24 @@ class ModuleApi(Part):
         return set(range(len(wraps))) - set(answer.refused)
 
     def pending_wraps(self) -> Flow[PendingWraps]:
+        if self.combines:
+            return self._call_acknowledging("ciphertexts/next", {}, PendingWraps)
         return self.call("ciphertexts/fetch", None, PendingWraps)
 
     def acknowledge(self, ids: list[bytes]) -> Flow[None]:
-        yield from self.call("ciphertexts/ack", {"ids": ids}, Empty)
+        """A few wait for the next fetch or the daily rotation, which saves a request for each epoch."""
+        if self.combines and len(ids) <= limits.DEFERRED_ACKS and all(len(id_) == _WRAP_ID_LENGTH for id_ in ids):
+            self._state.unacknowledged = b"".join(ids)
+        else:
+            yield from self.call("ciphertexts/ack", {"ids": ids}, Empty)
+
+    def _call_acknowledging(self, endpoint: str, body: dict[str, object], shape: type[T]) -> Flow[T]:
+        read = self._state.unacknowledged
+        ids = [read[start : start + _WRAP_ID_LENGTH] for start in range(0, len(read), _WRAP_ID_LENGTH)]
+        answer = yield from self.call(endpoint, {**body, "ids": ids}, shape, timeout=limits.PEER_REQUEST_TIMEOUT)
+        if read and self._state.unacknowledged == read:
+            self._state.unacknowledged = b""
+        return answer
 
     def roster(self, roster_hash: bytes) -> Flow[bytes | None]:
         try:

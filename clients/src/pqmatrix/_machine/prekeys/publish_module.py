@@ -47,6 +47,33 @@ class ModulePublisher(Part):
             or self._state.withdraw_module
         )
 
+    @property
+    def needs_only_rotation(self) -> bool:
+        """Whether the new rotating key is all that the module lacks, as far as we know."""
+        state = self._state
+        return (
+            self._module.combines
+            and not (self.has_rotating_key or state.withdraw_module or self._aged_serials())
+            and 0 < state.serial_confirmed == state.serial_sent
+        )
+
+    def rotate(self) -> Flow[bool]:
+        """The day's work in one request, whose answer is also the count. Returns whether the stock route has the key.
+
+        The module takes the key only if its last serial is ours. On any surprise `publish` stays due, and sorts it out.
+        """
+        rotating, self._remaining = self._prekeys.rotating, None
+        self._state.serial_sent = serial = self._state.serial_sent + 1
+        answer = yield from self._module.rotate(serial, rotating.encoded)
+        if (answer.serial, answer.rotating_key_id) != (serial, rotating.id):
+            # The module did not take this serial from us. If it shows it, another copy of this store sent it.
+            self._state.serial_sent = serial - 1
+            return False
+        self._state.serial_confirmed, self._state.module_rotating_id = serial, rotating.id
+        if self._may_hold(answer):
+            self._remaining = answer.one_time_keys
+        return answer.is_fallback
+
     def publish(self) -> Flow[None]:
         count = yield from self._module.count()
         self._check_agreement(count)
@@ -70,7 +97,7 @@ class ModulePublisher(Part):
     def _check_agreement(self, count: KeyCount) -> None:
         sent = self._state.serial_sent
         is_known_serial = self._state.serial_confirmed <= count.serial <= sent
-        if is_known_serial and count.one_time_keys <= len(self._store.prekeys.offered(via_module=True)):
+        if is_known_serial and self._may_hold(count):
             return
         with self._store.transaction():
             if self._throttles.allow("replace prekeys", limits.KEY_REPLACEMENTS):
@@ -79,14 +106,20 @@ class ModulePublisher(Part):
             self._state.withdraw_module = True
             self._state.serial_sent, self._state.serial_confirmed = max(sent, count.serial), count.serial
 
-    def _retire(self, count: KeyCount) -> Flow[KeyCount]:
-        generation = self._state.rotating_id
-        withdraw_all = self._state.withdraw_module
-        aged = [
+    def _may_hold(self, count: KeyCount) -> bool:
+        return count.one_time_keys <= len(self._store.prekeys.offered(via_module=True))
+
+    def _aged_serials(self) -> list[int]:
+        return [
             serial or 0
             for created, serial in self._store.prekeys.offered(via_module=True)
             if self._context.elapsed(created) >= limits.ONE_TIME_KEY_REPLACE_AGE
         ]
+
+    def _retire(self, count: KeyCount) -> Flow[KeyCount]:
+        generation = self._state.rotating_id
+        withdraw_all = self._state.withdraw_module
+        aged = self._aged_serials()
         through = self._state.serial_sent if withdraw_all else max(aged, default=0)
         if through:
             count = yield from self._module.retire(through)
@@ -94,8 +127,8 @@ class ModulePublisher(Part):
             self._store.prekeys.retire_module(self._context.now(), through)
             self._state.withdraw_module = generation != self._state.rotating_id
             if aged:
-                self._state.module_pool = self._pool() // 2
+                self._state.module_pool = max(self._pool() // 2, limits.POOL_MIN)
         return count
 
     def _pool(self) -> int:
-        return min(max(self._state.module_pool, limits.POOL_MIN), self._module.max_keys)
+        return min(max(self._state.module_pool or limits.POOL_START, limits.POOL_MIN), self._module.max_keys)

@@ -60,6 +60,10 @@ class StockPublisher(Part):
     def note_last_resort(self) -> None:
         self._state.stock_pool = min(self._pool() + limits.POOL_GROWTH, limits.POOL_MAX)
 
+    def note_rotating_key(self, key_id: bytes) -> None:
+        """The module has published it here for us."""
+        self._state.stock_rotating_id = key_id
+
     @property
     def is_due(self) -> bool:
         return (
@@ -168,7 +172,8 @@ class StockPublisher(Part):
 
     def _pool(self) -> int:
         """With the module, only senders on other servers need this pool, so it starts empty."""
-        return max(self._state.stock_pool, 0 if self._module.is_present else limits.POOL_MIN)
+        pool = self._state.stock_pool
+        return pool if self._module.is_present else max(pool or limits.POOL_START, limits.POOL_MIN)
 
     def _shortfalls(self) -> tuple[int, int]:
         """How many Olm and PQ keys to add. A pool is refilled when it is half empty."""

@@ -1,5 +1,6 @@
 """Keeps our keys published on both routes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -99,8 +100,9 @@ class Publisher(Part):
         self._throttles.record_attempt(_PUBLISH, failed=True)
         if self._module.is_check_due:
             yield from self._module.discover()
-            self._in_module.recount()
         self._prekeys.rotate_if_due()
+        if self._in_module.needs_only_rotation:
+            yield from self._rotate_through_module()
         # The module or the check may find that all keys must be replaced, which takes a second round.
         try:
             for _ in range(2):
@@ -120,6 +122,13 @@ class Publisher(Part):
         yield from self._attest()
         if not (self._stock.is_due or self._in_module.is_due):
             self._throttles.record_attempt(_PUBLISH, failed=False)
+
+    def _rotate_through_module(self) -> Flow[None]:
+        """It saves uploading the key to each route. If it fails, both are still due."""
+        key_id = self._prekeys.rotating.id
+        with suppress(RequestFailed):
+            if (yield from self._in_module.rotate()):
+                self._stock.note_rotating_key(key_id)
 
     def _attest(self) -> Flow[None]:
         if self._stock.has_rotating_key and self._attestation.is_due:

@@ -106,7 +106,7 @@ class SealedKeys(Part):
 
     def _fetch_pending_wraps(self) -> Flow[None]:
         for _ in range(limits.WRAP_PAGES):
-            arrivals = self._arrivals
+            arrivals, now = self._arrivals, self._context.now()
             page = yield from self._module.pending_wraps()
             with self._store.transaction():
                 for item in page.ciphertexts:
@@ -115,7 +115,7 @@ class SealedKeys(Part):
                 yield from self._module.acknowledge([item.id for item in page.ciphertexts])
             # A key that came meanwhile may have a wrap that this page was too early for.
             if not page.more and self._arrivals == arrivals:
-                self._state.mailbox_due = False
+                self._state.mailbox_due, self._module.drained_at = False, now
                 return
         raise RequestFailed("The module still holds wraps for this device")
 

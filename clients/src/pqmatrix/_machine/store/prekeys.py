@@ -40,8 +40,8 @@ class PrekeyRows(Tables):
     def delete_retired(self, before: int) -> None:
         self._delete("retired < ?", before)
 
-    def has_retired(self, before: int) -> bool:
-        return self._db.exists("SELECT 1 FROM prekeys WHERE retired < ?", before)
+    def has_retired(self, before: int, since: int = 0) -> bool:
+        return self._db.exists("SELECT 1 FROM prekeys WHERE retired < ? AND retired >= ?", before, since)
 
     def rotating_ids(self) -> list[bytes]:
         """Newest first."""

@@ -83,6 +83,7 @@ class State(Tables):
     # The module.
     module_present = _Value(False)
     module_federates = _Value(False)
+    module_combines = _Value(False)
     module_rotating_id = _Value(b"")
     module_pool = _Value(0)
     withdraw_module = _Value(False)
@@ -90,6 +91,8 @@ class State(Tables):
     serial_confirmed = _Value(0)
     # Whether it may hold wraps for us.
     mailbox_due = _Value(False)
+    # The ids of the wraps that we have read and that it still holds, concatenated.
+    unacknowledged = _Value(b"")
 
     # The vault that this device backs up to. Without a writer, new keys wait for the next vault.
     vault_id = _Value[bytes | None](None)

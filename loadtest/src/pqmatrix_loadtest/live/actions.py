@@ -1,0 +1,78 @@
+"""What a script can tell a device to do. Devices and rooms go by their numbers."""
+
+from msgspec import Struct
+
+
+class _Action(Struct, frozen=True, tag=True, array_like=True):
+    #: Seconds after the start.
+    at: float
+    device: int
+
+
+class MakeRoom(_Action, frozen=True):
+    room: int
+    federates: bool
+
+
+class Join(_Action, frozen=True):
+    room: int
+
+
+class Leave(_Action, frozen=True):
+    room: int
+
+
+class Publish(_Action, frozen=True):
+    """Start a client, and publish its keys."""
+
+    is_classical: bool
+
+
+class Sync(_Action, frozen=True):
+    pass
+
+
+class Upgrade(_Action, frozen=True):
+    """Hand a classical client's identity to pqmatrix."""
+
+
+class GoOnline(_Action, frozen=True):
+    pass
+
+
+class GoOffline(_Action, frozen=True):
+    pass
+
+
+class LogIn(_Action, frozen=True):
+    """A new device publishes its keys and goes online."""
+
+    is_classical: bool
+
+
+class LogOut(_Action, frozen=True):
+    pass
+
+
+class Share(_Action, frozen=True):
+    """Share the key of the next message, and send nothing."""
+
+    room: int
+
+
+class Say(_Action, frozen=True):
+    room: int
+    text: str
+    #: Whether the sender's Megolm session has just reached its age or its message count.
+    is_session_over: bool = False
+
+
+class Hoard(_Action, frozen=True):
+    """Claim these devices' one-time keys until the server gives no more."""
+
+    targets: list[int]
+
+
+Action = (
+    MakeRoom | Join | Leave | Publish | Sync | Upgrade | GoOnline | GoOffline | LogIn | LogOut | Share | Say | Hoard
+)

@@ -1,0 +1,78 @@
+"""The stages of one arm, in order."""
+
+from collections.abc import Sequence
+
+from ..results import CLASSICAL
+from . import actions
+from .conductor import Conductor, Script
+from .results import LiveArm, Stage
+from .scenario import RAMP_SECONDS, Scenario
+from .site import Site
+
+# Enough to keep Synapse busy while others wait for the database, and too few for any request to time out.
+_PARALLEL = 16
+
+
+def make_rooms(conductor: Conductor, scenario: Scenario, *, federates: bool) -> None:
+    creations, joins = scenario.rooms(federates=federates)
+    conductor.prepare("making rooms", Script(creations, parallel=_PARALLEL))
+    conductor.prepare("joining rooms", Script(joins, parallel=_PARALLEL))
+
+
+def play_arm(
+    arm: str, conductor: Conductor, scenario: Scenario, site: Site, bursts: Sequence[str], *, ramps: bool
+) -> LiveArm:
+    is_classical, devices = arm == CLASSICAL, scenario.society.first_devices
+    # All keys come before any sync, so that no device hears of each other's.
+    keys = Script([actions.Publish(0, d, is_classical or "upgrade" in bursts) for d in devices], parallel=_PARALLEL)
+    syncs = Script([actions.Sync(0, device) for device in devices], parallel=_PARALLEL)
+    warm_up = Script(scenario.warm_up, parallel=_PARALLEL)
+    online = Script([actions.GoOnline(0, device) for device in devices], parallel=_PARALLEL)
+    measured: dict[str, Stage] = {}
+    if "upgrade" in bursts:
+        set_up = conductor.stage("setting up", [keys, online])
+        measured["upgrade"] = conductor.stage("upgrade", [*map(Script, scenario.upgrade(is_classical=is_classical))])
+        conductor.prepare("sharing keys", warm_up)
+    else:
+        set_up = conductor.stage("setting up", [keys, syncs, warm_up, online])
+    largest = conductor.largest_room_devices()
+    steady = conductor.stage("steady state", [Script(scenario.steady(is_classical=is_classical), scenario.seconds)])
+    if "rekey" in bursts:
+        measured["rekey"] = conductor.stage("rekey", [*map(Script, scenario.rekey())])
+    if "outage" in bursts:
+        measured["outage"] = _outage(conductor, scenario, site)
+    if "hoarder" in bursts:
+        measured["hoarder"] = conductor.stage("hoarder", [*map(Script, scenario.hoarder())])
+    ramp = _ramp(conductor, scenario) if ramps and steady.limit == "none" else []
+    stages = [set_up, steady, *measured.values(), *ramp]
+    return LiveArm(
+        peak_online_devices=conductor.peak_online_devices,
+        largest_room_devices=largest,
+        decrypted=sum(stage.decrypted for stage in stages),
+        undecryptable=sum(stage.undecryptable for stage in stages),
+        failed_requests=sum(sum(stage.errors.values()) for stage in stages),
+        set_up=set_up,
+        steady=steady,
+        bursts=measured,
+        ramp=ramp,
+    )
+
+
+def _outage(conductor: Conductor, scenario: Scenario, site: Site) -> Stage:
+    scripts, everyone_returns = scenario.outage()
+
+    def go_down() -> None:
+        for script in scripts:
+            conductor.prepare("going offline", Script(script, parallel=_PARALLEL))
+        site.restart()
+
+    return conductor.stage("outage", [Script(everyone_returns)], before=go_down)
+
+
+def _ramp(conductor: Conductor, scenario: Scenario) -> list[Stage]:
+    steps: list[Stage] = []
+    for number, script in enumerate(scenario.ramp(), 1):
+        steps.append(conductor.stage(f"ramp, step {number}", [Script(script, RAMP_SECONDS)], disk=False))
+        if steps[-1].limit != "none" or steps[-1].errors or steps[-1].seconds > 2 * RAMP_SECONDS:
+            break
+    return steps
