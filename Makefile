@@ -5,7 +5,7 @@ JS := tests/interop/js
 CARGO := --manifest-path clients/Cargo.toml
 MLS := --manifest-path loadtest/openmls/Cargo.toml
 
-.PHONY: setup demo test test-fast test-module test-tools test-proxy test-element test-defaults test-release test-kill test-large test-install test-old-synapse fuzz lint load bench clean
+.PHONY: setup demo test test-fast test-module test-tools test-proxy test-element test-defaults test-release test-kill test-large test-live test-install test-old-synapse fuzz lint load bench clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -77,6 +77,9 @@ test-kill: setup
 # Gigabytes of input under a memory cap.
 test-large: setup
 	$(BIN)/pytest -m large
+
+test-live: setup
+	$(BIN)/pytest -m live
 
 # Builds the committed tree twice more, outside the checkout.
 test-install: setup

@@ -10,7 +10,7 @@ from nio.crypto import decrypt_attachment
 from pqmatrix import Protection, Settings, Unreadable
 from support.schemas import ROOT
 from support.services import both_routes, everywhere
-from support.world import CLASSICAL, DAY, PQ, ok
+from support.world import DAY, CLASSICAL, DAY, PQ, ok
 
 
 def epochs_in_use(*clients):
@@ -237,10 +237,13 @@ async def test_real_traffic_exercises_every_schema(world):
     lost = await world.login("alice")
     await alice.set_up(recovery_key)
     await alice.revoke_device(alice.device_of(lost), recovery_key)
+    world.advance(DAY)
+    await world.sync(bob)
     every = {
         str(path.relative_to(ROOT).with_suffix(""))
         for folder in ("module", "events")
         for path in ROOT.glob(f"{folder}/*.json")
     }
-    # The module's tests check errors and the config, and the reference implementation checks payloads.
-    assert every - world.validate_traffic() == {"module/error", "module/config", "events/payload"}
+    # The module's tests check these, and the reference implementation checks payloads.
+    others = {"module/error", "module/config", "module/ciphertexts_fetch", "module/ciphertexts_ack", "events/payload"}
+    assert every - world.validate_traffic() == others

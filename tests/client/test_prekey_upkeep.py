@@ -80,7 +80,7 @@ async def test_every_published_key_is_replaced(world, cause):
     else:
         world.advance(21 * DAY)
         await world.sync(bob)
-    assert len(pq_key_ids(world, bob) - one_time) == len(pq_key_ids(world, bob)) == 14
+    assert len(pq_key_ids(world, bob) - one_time) == len(pq_key_ids(world, bob)) == (7 if cause == "age" else 14)
     sql = "SELECT key_id FROM e2e_fallback_keys_json WHERE user_id = ? AND algorithm = 'org.pqmatrix.rotating.v1'"
     assert world.server.sql(sql, bob.user_id) == [(bob.parts.prekeys.rotating.id.hex(),)] != [(rotating.hex(),)]
 
@@ -95,7 +95,7 @@ async def test_an_old_secret_goes_only_after_its_grace_and_a_confirmed_successor
         await world.sync(bob, rounds=2)
         return bool(bob.query("SELECT 1 FROM prekeys WHERE id = ?", old))
 
-    outage = world.proxy.before("/keys/upload", lambda exchange: exchange.fail())
+    outage = world.proxy.before("/keys/(upload|rotate)", lambda exchange: exchange.fail())
     assert await is_kept_after(2) and await is_kept_after(10)
     outage.remove()
     assert await is_kept_after(1) and await is_kept_after(6)

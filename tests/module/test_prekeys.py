@@ -2,7 +2,11 @@ import asyncio
 import random
 
 import pytest
+from unpaddedbase64 import encode_base64
 
+from pqmatrix_synapse._devices import Address
+from pqmatrix_synapse._private import StockFallbackKeys
+from support.schemas import MODULE
 from support.raw import ONE_TIME, ROTATING, RawDevice
 from support.services import both_databases
 
@@ -136,3 +140,42 @@ async def test_errors_are_matrix_errors(new_device, http, server):
     assert 1 in (await stranger.call("capabilities"))["versions"]
     keyless = RawDevice(http, server, server.provision(["keyless"])[0])
     assert (await keyless.try_call("keys/upload", {"serial": 1}))[0] == 403
+
+
+async def test_a_rotation_takes_only_the_next_serial_and_then_sets_the_stock_fallback_key(new_device):
+    owner = await new_device()
+    first, [key] = await owner.upload(1), owner.prekeys(ROTATING, 1)
+    user_id, device_id = owner.address
+
+    async def on_both_routes():
+        wanted = {"one_time_keys": {user_id: {device_id: "org.pqmatrix.rotating.v1"}}}
+        _, stock = await owner.request("POST", "/_matrix/client/v3/keys/claim", json=wanted)
+        [held] = (await owner.call("keys/rotating", {"devices": [[*owner.address, None]]}))["keys"]
+        return held, stock["one_time_keys"].get(user_id, {}).get(device_id)
+
+    for serial in (1, 3):
+        answer = await owner.call("keys/rotate", {"serial": serial, "rotating_key": key})
+        assert (answer["serial"], answer["is_fallback"]) == (1, False)
+    status, _ = await owner.try_call("keys/rotate", {"serial": 2, "rotating_key": key[:-1] + bytes([key[-1] ^ 1])})
+    assert (status, await on_both_routes()) == (400, (first["rotating_key"], None))
+    answer = await owner.call("keys/rotate", {"serial": 2, "rotating_key": key})
+    assert (answer["serial"], answer["one_time_keys"], answer["is_fallback"]) == (2, 1, True)
+    stored = key, {f"org.pqmatrix.rotating.v1:{key[2:10].hex()}": encode_base64(key)}
+    assert await on_both_routes() == stored
+    # Only the id of this one is right.
+    answer = await owner.call("keys/rotate", {"serial": 2, "rotating_key": key[:10] + bytes(100)})
+    assert (answer["is_fallback"], await on_both_routes()) == (False, stored)
+
+
+async def test_a_browser_gets_cors_headers(new_device, http):
+    owner = await new_device()
+    for origin in ({"Origin": "https://app.example.org"}, {}):
+        headers = {"Authorization": f"Bearer {owner.account.access_token}", **origin}
+        async with http.get(f"{owner.url}{MODULE}keys/count", headers=headers) as response:
+            assert response.headers["Cache-Control"] == "no-store"
+            assert response.headers.get("Access-Control-Allow-Origin") == ("*" if origin else None)
+
+
+async def test_a_synapse_without_the_private_call_leaves_the_fallback_key_to_the_client(server, caplog):
+    assert not await StockFallbackKeys(object()).set_rotating_key(Address("@a:localhost", "D"), bytes(100))
+    assert "Clients will upload them themselves" in caplog.text

@@ -27,6 +27,7 @@ class Observed(Deployment):
     def __init__(self, **options):
         super().__init__(**options)
         self._metrics_port = free_port()
+        self.metrics_url = f"http://127.0.0.1:{self._metrics_port}/_synapse/metrics"
 
     def config(self):
         config = super().config() | {"enable_metrics": True}
@@ -34,7 +35,7 @@ class Observed(Deployment):
         return config
 
     def metric(self, name, **labels):
-        with urllib.request.urlopen(f"http://127.0.0.1:{self._metrics_port}/_synapse/metrics") as response:
+        with urllib.request.urlopen(self.metrics_url) as response:
             families = text_string_to_metric_families(response.read().decode())
         return sum(s.value for family in families for s in family.samples if s.name == name and s.labels == labels)
 

@@ -25,6 +25,7 @@ def make_parser() -> ArgumentParser:
     command("demo", "let three clients talk, and show the labels, what the server stored, and the bytes")
     _run(command("run", "measure what users cost a server, classical and post-quantum"))
     _live(command("live", "put a server under load in real time, with every device online"))
+    _plan(command("plan", "estimate the disk and traffic that pqmatrix adds to your server, without a load test"))
     _report(command("report", "make one report from one or more runs, with projections"))
     command("workload", "print the default workload file")
     locustfile = command("locustfile", "print the path of the file for `locust -f`")
@@ -66,7 +67,7 @@ def _live(parser: ArgumentParser) -> None:
         "--pace",
         type=_between(0.01, 100_000, float),
         metavar="X",
-        help="how many times the workload's daily mean people talk; default: 10, or what gives 1,000 latency samples",
+        help="how many times the workload's daily mean people talk; default: 5, or what gives 1,000 latency samples",
     )
     add("--largest-room", type=_at_least(2), metavar="N", help="its devices; default: a third, and 1,000 at most")
     add("--bursts", nargs="*", choices=BURSTS, default=[], action=_AllIfNone, help="also measure these, or all four")
@@ -87,6 +88,21 @@ def _live(parser: ArgumentParser) -> None:
 class _AllIfNone(Action):
     def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None) -> None:
         setattr(namespace, self.dest, values or self.choices)
+
+
+def _plan(parser: ArgumentParser) -> None:
+    add, count = parser.add_argument, _between(1, 10**9)
+    add("--users", type=_between(2, 10**9), metavar="N", help="those who use encrypted rooms in a month")
+    add("--devices", type=count, metavar="N", help="their devices that are in use; default: from the workload")
+    add("--rooms", type=count, metavar="N", help="encrypted ones, direct chats included; default: from the workload")
+    add(
+        "--messages", type=_between(0, 10**12, float), metavar="N", help="sent a day in all; default: from the workload"
+    )
+    add("--largest-room", type=_between(2, 10**6), metavar="N", help="its people; default: from the workload")
+    add("--database", metavar="URL", help="count in Synapse's database: postgresql://... or an SQLite file; only read")
+    add("--workload", type=Path, metavar="FILE", help="for what the counts do not say; default: the built-in one")
+    add("--against", type=Path, nargs="+", default=[], metavar="RUN", help="also give the error on these `run` results")
+    add("--json", action="store_true", help="print JSON")
 
 
 def _report(parser: ArgumentParser) -> None:
@@ -140,7 +156,9 @@ def _at_least(minimum: int, kind: Callable[[str], float] = int) -> Callable[[str
 
 def _between(least: float, most: float, kind: Callable[[str], float] = int) -> Callable[[str], float]:
     def number(text: str) -> float:
-        if not least <= (value := kind(text)) <= most:
+        # A comma counts only between thousands, since "1,5" is a fraction in much of the world.
+        digits = text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) else text
+        if not least <= (value := kind(digits)) <= most:
             raise ArgumentTypeError(f"must be from {least:,} to {most:,}")
         return value
 

@@ -45,6 +45,7 @@ class Rotation(Struct):
 
 
 class Rotated(KeyCount):
+    is_taken: bool
     has_wraps: bool
     # Whether the key is now also the device's stock fallback key.
     is_fallback: bool = False

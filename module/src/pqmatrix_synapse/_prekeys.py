@@ -55,12 +55,15 @@ class Prekeys:
             )
         return _count(txn, device)
 
-    def rotate(self, txn: Transaction, caller: Address, request: Rotation) -> KeyCount:
-        """Takes only the very next serial, so that the answer shows a device if either side has been restored."""
+    def rotate(self, txn: Transaction, caller: Address, request: Rotation) -> tuple[KeyCount, bool]:
+        """Also returns whether it took the key.
+
+        It takes only the very next serial, so that the answer shows a device if either side has been restored.
+        """
         count = _count(txn, _devices.register(txn, caller)[0])
         if request.serial != count.serial + 1:
-            return count
-        return self.upload(txn, caller, KeyUpload(request.serial, rotating_key=request.rotating_key))
+            return count, False
+        return self.upload(txn, caller, KeyUpload(request.serial, rotating_key=request.rotating_key)), True
 
     def retire(self, txn: Transaction, caller: Address, request: Retire) -> KeyCount:
         device, _ = _devices.register(txn, caller)

@@ -13,7 +13,6 @@ from ._database import Database
 from ._devices import Address
 from ._federation import Federation
 from ._messages import Claim, Rotation
-from ._prekey_format import KEY_ID
 from ._prekeys import Prekeys
 from ._private import StockFallbackKeys
 from ._routes import Route, capabilities, make_routes
@@ -84,7 +83,7 @@ class KeyResource(DirectServeJsonResource):
             answer = await self._database.run(name, route.handler, caller, body, caller=caller.user_id)
         if isinstance(body, Rotation):
             answer.revision = self._capabilities["revision"]
-            if answer.rotating_key_id == body.rotating_key[KEY_ID]:
+            if answer.is_taken:
                 answer.is_fallback = await self._stock.set_rotating_key(caller, body.rotating_key)
         if self._federation and route.federates:
             await self._federation.complete(caller, endpoint, body, answer)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from . import _messages
 from ._ciphertexts import Ciphertexts
@@ -36,9 +37,9 @@ def make_routes(config: Config, prekeys: Prekeys | None = None) -> dict[str, Rou
 
     def rotate(txn: Transaction, caller: Address, request: _messages.Rotation) -> _messages.Rotated:
         """All that a device must do each day, in one request."""
-        count = prekeys.rotate(txn, caller, request)
+        count, is_taken = prekeys.rotate(txn, caller, request)
         mailbox = ciphertexts.fetch_next(txn, caller, _messages.Acknowledge(request.ids))
-        return _messages.Rotated(count.serial, count.one_time_keys, count.rotating_key_id, bool(mailbox.ciphertexts))
+        return _messages.Rotated(**asdict(count), is_taken=is_taken, has_wraps=bool(mailbox.ciphertexts))
 
     return {
         "keys/upload": Route("POST", _messages.KeyUpload, prekeys.upload),

@@ -28,7 +28,11 @@ class Publish(_Action, frozen=True):
     is_classical: bool
 
 
-class Sync(_Action, frozen=True):
+class FetchRooms(_Action, frozen=True):
+    """Fetch the user's rooms as a first sync shows them, for all of the user's devices and arms."""
+
+
+class FirstSync(_Action, frozen=True):
     pass
 
 
@@ -54,12 +58,6 @@ class LogOut(_Action, frozen=True):
     pass
 
 
-class Share(_Action, frozen=True):
-    """Share the key of the next message, and send nothing."""
-
-    room: int
-
-
 class Say(_Action, frozen=True):
     room: int
     text: str
@@ -73,6 +71,5 @@ class Hoard(_Action, frozen=True):
     targets: list[int]
 
 
-Action = (
-    MakeRoom | Join | Leave | Publish | Sync | Upgrade | GoOnline | GoOffline | LogIn | LogOut | Share | Say | Hoard
-)
+_SettingUp = MakeRoom | FetchRooms | Publish | FirstSync
+Action = _SettingUp | Join | Leave | Upgrade | GoOnline | GoOffline | LogIn | LogOut | Say | Hoard

@@ -1,6 +1,7 @@
 """The stages of one arm, in order."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..results import CLASSICAL
 from . import actions
@@ -10,13 +11,14 @@ from .scenario import RAMP_SECONDS, Scenario
 from .site import Site
 
 # Enough to keep Synapse busy while others wait for the database, and too few for any request to time out.
-_PARALLEL = 16
+_PARALLEL = 8
 
 
 def make_rooms(conductor: Conductor, scenario: Scenario, *, federates: bool) -> None:
     creations, joins = scenario.rooms(federates=federates)
     conductor.prepare("making rooms", Script(creations, parallel=_PARALLEL))
     conductor.prepare("joining rooms", Script(joins, parallel=_PARALLEL))
+    conductor.prepare("fetching rooms", Script(scenario.fetch_rooms(), parallel=_PARALLEL))
 
 
 def play_arm(
@@ -25,16 +27,15 @@ def play_arm(
     is_classical, devices = arm == CLASSICAL, scenario.society.first_devices
     # All keys come before any sync, so that no device hears of each other's.
     keys = Script([actions.Publish(0, d, is_classical or "upgrade" in bursts) for d in devices], parallel=_PARALLEL)
-    syncs = Script([actions.Sync(0, device) for device in devices], parallel=_PARALLEL)
-    warm_up = Script(scenario.warm_up, parallel=_PARALLEL)
+    syncs = Script([actions.FirstSync(0, device) for device in devices], parallel=_PARALLEL)
     online = Script([actions.GoOnline(0, device) for device in devices], parallel=_PARALLEL)
+    set_up = conductor.stage("publishing keys", [keys, syncs])
     measured: dict[str, Stage] = {}
     if "upgrade" in bursts:
-        set_up = conductor.stage("setting up", [keys, online])
+        conductor.prepare("going online", online)
         measured["upgrade"] = conductor.stage("upgrade", [*map(Script, scenario.upgrade(is_classical=is_classical))])
-        conductor.prepare("sharing keys", warm_up)
-    else:
-        set_up = conductor.stage("setting up", [keys, syncs, warm_up, online])
+    earlier = partial(conductor.prepare, "earlier messages", Script(scenario.warm_up, parallel=_PARALLEL))
+    warm_up = conductor.stage("going online", [online], before=earlier, disk=False)
     largest = conductor.largest_room_devices()
     steady = conductor.stage("steady state", [Script(scenario.steady(is_classical=is_classical), scenario.seconds)])
     if "rekey" in bursts:
@@ -44,7 +45,7 @@ def play_arm(
     if "hoarder" in bursts:
         measured["hoarder"] = conductor.stage("hoarder", [*map(Script, scenario.hoarder())])
     ramp = _ramp(conductor, scenario) if ramps and steady.limit == "none" else []
-    stages = [set_up, steady, *measured.values(), *ramp]
+    stages = [set_up, warm_up, steady, *measured.values(), *ramp]
     return LiveArm(
         peak_online_devices=conductor.peak_online_devices,
         largest_room_devices=largest,
@@ -52,6 +53,7 @@ def play_arm(
         undecryptable=sum(stage.undecryptable for stage in stages),
         failed_requests=sum(sum(stage.errors.values()) for stage in stages),
         set_up=set_up,
+        warm_up=warm_up,
         steady=steady,
         bursts=measured,
         ramp=ramp,

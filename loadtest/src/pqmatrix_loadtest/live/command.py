@@ -34,7 +34,7 @@ def live(arguments: argparse.Namespace) -> None:
     if out:
         write_results(results, out)
         write_live_report(results, out / "report.html")
-    print(live_summary(results))
+    print(f"\n{live_summary(results)}")
     if out:
         print(f"Wrote {out / 'results.json'} and {out / 'report.html'}.")
     if failed := [name for name, arm in results.arms.items() if arm.undecryptable or arm.failed_requests]:

@@ -19,7 +19,7 @@ from .orders import Collect, Journal, Open, Order, Play, Room
 from .results import Stage
 from .site import Site
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 0.25
 # A script is over once nothing has happened for this long, and every message has been read.
 _QUIET_SECONDS = 1
 # A message counts as undecryptable after this much silence: two long polls, and a key request's first three tries.
@@ -51,9 +51,11 @@ class Conductor:
         self._presence: list[tuple[float, int]] = []
         self._ledger, self._meter = self._new_ledger(()), None
         seats, hides = list(enumerate(self._seats)), self._site.hides_module(arm)
-        worker_of = self._generators.worker_of
+        # One worker has all of a user's devices, in every arm.
+        people = {user: n for n, user in enumerate(dict.fromkeys(seat.account.user_id for seat in self._seats))}
+        self._workers = [people[seat.account.user_id] % self._generators.count for seat in self._seats]
         self._generators.order(
-            lambda worker: Open({n: seat for n, seat in seats if worker_of(n) == worker}, self._workload.kem, hides)
+            lambda worker: Open({n: seat for n, seat in seats if self._workers[n] == worker}, self._workload.kem, hides)
         )
 
     def close(self) -> None:
@@ -121,7 +123,7 @@ class Conductor:
                 self._present.discard(action.device)
 
     def _part(self, script: Script, worker: int, start: float) -> Play:
-        own = [action for action in script.actions if self._generators.worker_of(action.device) == worker]
+        own = [action for action in script.actions if self._workers[action.device] == worker]
         targets = (target for action in own if isinstance(action, actions.Hoard) for target in action.targets)
         return Play(
             own,

@@ -19,15 +19,15 @@ from . import actions
 from .actions import Action
 from .device import LiveDevice
 from .network import Network
-from .orders import Collect, Journal, Open, Order, Play, Room, Seat
+from .orders import Collect, Journal, Open, Order, Play, Room
 
 
 class Crowd:
     def __init__(self, request_event: EventHook) -> None:
         self._network = Network(request_event)
         self._tasks = gevent.pool.Group()
-        self._seats: dict[int, Seat] = {}
         self._devices: dict[int, LiveDevice] = {}
+        self._first_rooms: dict[str, bytes] = {}
         self._pending = 0
 
     def obey(self, order: Order) -> Journal:
@@ -54,7 +54,7 @@ class Crowd:
 
     def _open(self, order: Open) -> None:
         self.close()
-        self._seats, self._network.hides_module = order.seats, order.hides_module
+        self._network.hides_module = order.hides_module
         settings = Settings(kem=order.kem, min_kem=order.kem)
         self._devices = {
             n: LiveDevice(n, seat, settings, self._network, self._tasks) for n, seat in order.seats.items()
@@ -81,18 +81,18 @@ class Crowd:
     def _act(self, device: LiveDevice, action: Action, order: Play) -> None:
         match action:
             case actions.MakeRoom(room=room, federates=federates):
-                made = Room(
-                    device.create_room(federates=federates), server_of(self._seats[action.device].account.user_id)
-                )
-                self._network.journal.new_rooms[room] = made
+                room_id = device.create_room(federates=federates)
+                self._network.journal.new_rooms[room] = Room(room_id, server_of(device.user_id))
             case actions.Join(room=room):
                 device.set_membership(order.rooms[room].id, joins=True, via=order.rooms[room].via)
             case actions.Leave(room=room):
                 device.set_membership(order.rooms[room].id, joins=False)
             case actions.Publish(is_classical=is_classical):
                 device.publish(is_classical=is_classical)
-            case actions.Sync():
-                device.catch_up()
+            case actions.FetchRooms():
+                self._first_rooms[device.user_id] = device.fetch_rooms()
+            case actions.FirstSync():
+                device.sync_first(self._first_rooms[device.user_id])
             case actions.Upgrade():
                 device.upgrade()
             case actions.GoOnline():
@@ -104,8 +104,6 @@ class Crowd:
                 device.go_online()
             case actions.LogOut():
                 device.log_out()
-            case actions.Share(room=room):
-                device.share(order.rooms[room].id)
             case actions.Say(room=room, text=text, is_session_over=is_session_over):
                 device.say(room, order.rooms[room].id, text, is_session_over=is_session_over)
             case actions.Hoard(targets=targets):

@@ -5,6 +5,7 @@ import time
 import zlib
 from collections import defaultdict
 from functools import partial
+from urllib.parse import urlencode
 
 import gevent
 import gevent.lock
@@ -63,6 +64,20 @@ class LiveDevice(Device):
         self.upkeep()
         self.go_online()
 
+    def fetch_rooms(self) -> bytes:
+        return msgspec.json.encode(self._sync_once({"room": {"timeline": {"limit": 1}}}).get("rooms", {}))
+
+    def sync_first(self, rooms: bytes) -> None:
+        """Asks for all but the rooms, which are most of the cost and have not changed since `fetch_rooms`."""
+        sync = self._sync_once({"room": {"rooms": []}}) | {"rooms": msgspec.json.decode(rooms)}
+        self._note_sync(sync)
+        self._run(self.client.receive(sync, None, []))
+        self._since, self._last_sync = sync["next_batch"], sync
+
+    def _sync_once(self, wanted: Json) -> Json:
+        query = {"filter": msgspec.json.encode(wanted | {"presence": {"types": []}})}
+        return self._call("GET", f"{client_path('sync')}?{urlencode(query)}")
+
     def catch_up(self, wait_ms: int = 0) -> None:
         read = self.sync(wait_ms)
         self._network.journal.read += [Read(name, self._number, time.time(), _checksum(c)) for name, c in read.items()]
@@ -90,10 +105,6 @@ class LiveDevice(Device):
         self.go_offline()
         self._call("POST", client_path("logout"), {})
         self.members.clear()
-
-    def share(self, room_id: str) -> None:
-        with self._sending:
-            self._run(self.client.share(room_id))
 
     def say(self, room: int, room_id: str, text: str, *, is_session_over: bool) -> None:
         content, started = {"msgtype": "m.text", "body": text}, time.time()
@@ -149,5 +160,5 @@ class LiveDevice(Device):
             for event in room.get("state", {}).get("events", []) + room["timeline"]["events"]:
                 if event["type"] == "m.room.member":
                     (members.add if event["content"]["membership"] == "join" else members.discard)(event["state_key"])
-            if self._user_id not in members:
+            if self.user_id not in members:
                 del self.members[room_id]

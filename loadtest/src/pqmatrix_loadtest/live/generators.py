@@ -54,9 +54,6 @@ class Generators:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def worker_of(self, device: int) -> int:
-        return device % self.count
-
     def on_clock_of(self, worker: int, moment: float) -> float:
         return moment + self._offsets[worker]
 

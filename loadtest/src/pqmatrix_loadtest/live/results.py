@@ -67,8 +67,10 @@ class LiveArm(Struct, frozen=True, kw_only=True):
     decrypted: int
     undecryptable: int
     failed_requests: int
-    #: Publishing keys, first syncs, and sharing the keys that a running server's senders would already have shared.
+    #: Publishing keys, and first syncs without their rooms.
     set_up: Stage
+    #: Going online, and reading the earlier messages that gave the senders their sessions.
+    warm_up: Stage
     steady: Stage
     #: By the names in BURSTS.
     bursts: dict[str, Stage]

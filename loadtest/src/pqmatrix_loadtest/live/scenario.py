@@ -12,10 +12,9 @@ from .talk import Talk
 
 DAY = 86_400
 # A day's busiest hour is two or three times its mean. This leaves room above that.
-_PACE = 10
-# With a margin over 1,000, since devices that are away give none.
-_SAMPLES = 1300
-_LARGEST_ROOM_MESSAGES = 3
+_PACE = 5
+_SAMPLES = 1000
+_LARGEST_ROOM_MESSAGES, _REKEY_SPEAKERS = 2, 3
 # Of the devices, those that are away for part of the steady state.
 _AWAY_SHARE = 0.05
 # Of the steady state, the part in which things are started. The rest lets them finish.
@@ -54,15 +53,15 @@ class Scenario:
         if not any(self._speakers):
             self._away, self._speakers[0] = [], [society.devices[society.rooms[0][0]][0]]
         self._talk = talk = Talk(society, workload, self._speakers, random)
-        at_mean = talk.daily_messages * seconds / DAY
-        self.pace = pace or max(_PACE, math.ceil(_SAMPLES / talk.readers_per_message() / at_mean))
-        self._messages = talk.messages(
-            math.ceil(at_mean * self.pace), _ACTIVE_SHARE * seconds, in_largest=_LARGEST_ROOM_MESSAGES
-        )
+        self.pace = pace or _PACE
+        self._messages = self._draw_messages()
+        while not pace and self._samples() < _SAMPLES:
+            self.pace = math.ceil(1.1 * self.pace)
+            self._messages = self._draw_messages()
         self.warm_up = talk.warm_up(self._messages)
         self._times = [random.uniform(0, _ACTIVE_SHARE * seconds) for _ in range(2 * len(devices))]
         self._burst_messages = {name: self._probes() for name in ("upgrade", "outage", "hoarder")}
-        speakers = random.sample(self._speakers[0], min(_LARGEST_ROOM_MESSAGES, len(self._speakers[0])))
+        speakers = random.sample(self._speakers[0], min(_REKEY_SPEAKERS, len(self._speakers[0])))
         self._rekey_messages = [talk.say(2 * turn, 0, device) for turn, device in enumerate(speakers)]
         #: The devices that are online once the steady state has ended.
         self.online = sorted({*devices, *society.spare}.difference(self._leaving))
@@ -74,6 +73,9 @@ class Scenario:
         # Joins to one room wait for each other.
         Random(0).shuffle(joins)
         return [actions.MakeRoom(0, devices[members[0]][0], room, federates) for room, members in rooms], [*joins]
+
+    def fetch_rooms(self) -> list[Action]:
+        return [actions.FetchRooms(0, own[0]) for own in self.society.devices]
 
     def steady(self, *, is_classical: bool) -> list[Action]:
         times = iter(self._times)
@@ -125,6 +127,22 @@ class Scenario:
         hoarder, online = self.online[-1], set(self.online[:-1])
         targets = [device for person in people for device in society.devices[person] if device in online]
         return [[actions.Hoard(0, hoarder, targets[:_HOARDED_DEVICES])], [*messages]]
+
+    def _draw_messages(self) -> list[Say]:
+        count = math.ceil(self._talk.daily_messages * self.pace * self.seconds / DAY)
+        return self._talk.messages(count, _ACTIVE_SHARE * self.seconds, in_largest=_LARGEST_ROOM_MESSAGES)
+
+    def _samples(self) -> int:
+        """The latency samples that the steady state will give at least."""
+        society, untimed = self.society, {*self._away, *self._leaving}
+        gone = {(change.room, society.owners[change.device]) for change in self._changes}
+        return sum(
+            device not in untimed
+            for message in self._messages
+            for person in society.rooms[message.room]
+            if person != society.owners[message.device] and (message.room, person) not in gone
+            for device in society.devices[person]
+        )
 
     def _probes(self) -> list[Say]:
         """Messages for which nothing is warmed up, so most are first contacts."""

@@ -2,14 +2,15 @@
 
 import bisect
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from random import Random
 
 from ..load.plan import draw_text
-from ..load.population import SMALLEST_GROUP
+from ..load.population import SMALLEST_GROUP, size_power
 from ..load.workload import Workload
 from ..renewal import new_epoch_share, new_session_share
-from .actions import Say, Share
+from .actions import Say
 from .society import Society
 
 
@@ -26,15 +27,6 @@ class Talk:
     @property
     def daily_messages(self) -> float:
         return len(self._society.devices) * self._workload.sent_per_user_day
-
-    def readers_per_message(self) -> float:
-        """The mean number of other people's devices that read a message in a room other than the largest."""
-        society = self._society
-        return sum(
-            share * society.room_devices(room) * (1 - 1 / len(society.rooms[room]))
-            for room, share in self._shares.items()
-            if room or len(self._shares) == 1
-        )
 
     def messages(self, count: int, seconds: float, *, in_largest: int = 0) -> list[Say]:
         """At random times. Rooms are drawn at even steps through their shares, so that a short script is typical.
@@ -55,15 +47,15 @@ class Talk:
         text = draw_text(self._random, self._workload)
         return Say(at, self._random.choice(speakers) if device is None else device, room, text, is_over)
 
-    def warm_up(self, messages: Sequence[Say]) -> list[Share]:
-        """The shares that give these messages' senders their channels, epochs and sessions.
+    def warm_up(self, messages: Sequence[Say]) -> list[Say]:
+        """Earlier messages, which give these messages' senders their channels, epochs and sessions.
 
         As many rooms are left out as would need a new epoch. Their first message is a first contact too.
         """
         rooms = dict.fromkeys(message.room for message in messages)
         cold = {room for room in rooms if self._random.random() < new_epoch_share(self._rate(room), self._leaves(room))}
         pairs = dict.fromkeys((message.device, message.room) for message in messages if message.room not in cold)
-        return [Share(0, device, room) for device, room in pairs]
+        return [Say(0, device, room, draw_text(self._random, self._workload)) for device, room in pairs]
 
     def _rate(self, room: int) -> float:
         return self.daily_messages * self._shares[room]
@@ -73,18 +65,14 @@ class Talk:
         return self._leaves_per_seat * size if size >= SMALLEST_GROUP else 0
 
     def _room_shares(self) -> dict[int, float]:
-        """Each room's share of the messages: its activity, times the power of its size that gives the workload's
-        `received_per_user_day`.
-        """
+        """Each room's share of the messages: its activity, times a power of its size."""
         workload, sizes = self._workload, [len(self._society.rooms[room]) for room in self._rooms]
         # The few large rooms decide the load, so chance must not decide their activity.
         spreads = (workload.room_activity_spread if size < 10 * SMALLEST_GROUP else 0 for size in sizes)
         activities = [self._random.lognormvariate(-(spread**2) / 2, spread) for spread in spreads]
-        low, high, wanted = -4.0, 4.0, 1 + workload.received_per_user_day / workload.sent_per_user_day
-        for _ in range(30):
-            power = (low + high) / 2
-            weights = [activity * size**power for activity, size in zip(activities, sizes, strict=True)]
-            total = sum(weights)
-            mean = sum(weight * size for weight, size in zip(weights, sizes, strict=True)) / total
-            low, high = (power, high) if mean < wanted else (low, power)
-        return {room: weight / total for room, weight in zip(self._rooms, weights, strict=True)}
+        rooms: defaultdict[int, float] = defaultdict(float)
+        for size, activity in zip(sizes, activities, strict=True):
+            rooms[size] += activity
+        power = size_power(rooms, workload)
+        total = sum(activity * size**power for size, activity in rooms.items())
+        return {r: a * size**power / total for r, a, size in zip(self._rooms, activities, sizes, strict=True)}

@@ -1,6 +1,5 @@
 """Throwaway servers for a live run. The rooms are made once, and each arm starts from a copy of that database."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -19,18 +18,20 @@ from .site import Usage
 
 # With a second server, every fourth person is on it.
 _REMOTE_EVERY = 4
-# Synapse counts as idle below this share of a core.
-_IDLE, _IDLE_PATIENCE_SECONDS = 0.15, 300
 
 
 class _Server(Deployment):
+    is_making_rooms = True
+
     def config(self) -> dict[str, Any]:
         config = super().config()
         # A reverse proxy would take the connections of a burst. Synapse's own queue holds 50.
         config["listeners"][0]["backlog"] = 4096
         # The sync cache is as Synapse ships it.
         del config["caches"]
-        return config
+        # The user directory and room statistics work only on joins and leaves, so they would only slow the set-up.
+        config |= {"stats": {"enabled": False}, "update_user_directory_from_worker": "nobody"}
+        return config | {"push": {"enabled": not self.is_making_rooms}}
 
 
 class Throwaway:
@@ -66,14 +67,13 @@ class Throwaway:
 
     def begin(self, arm: str) -> None:
         if not self._templates:
-            self._wait_until_idle()
             for server in self._servers:
                 # PostgreSQL's own pass would come at another moment in each arm.
                 gevent.get_hub().threadpool.apply(server.sql, ("ANALYZE",))
             self._templates = [(server.postgres_arguments or {})["dbname"] for server in self._servers]
         self._stop()
         for server, template in zip(self._servers, self._templates, strict=True):
-            server.has_module = arm == PQ_MODULE
+            server.has_module, server.is_making_rooms = arm == PQ_MODULE, False
             server.postgres_arguments = gevent.get_hub().threadpool.apply(self._postgres.create_database, (template,))
             server.start()
 
@@ -104,14 +104,6 @@ class Throwaway:
     def _stop(self) -> None:
         for server in self._servers:
             server.stop()
-
-    def _wait_until_idle(self) -> None:
-        """Synapse goes on indexing new rooms for its directory and statistics, which no arm should pay for."""
-        for _ in range(_IDLE_PATIENCE_SECONDS):
-            before = sum(self.usage().cpu_seconds)
-            time.sleep(1)
-            if sum(self.usage().cpu_seconds) - before < _IDLE:
-                return
 
     def _provision(self) -> list[Seat]:
         seats = {}

@@ -19,7 +19,6 @@ class Client(Protocol):
 
     def upkeep(self, sync: Json) -> Flow[None]: ...
     def encrypt(self, room_id: str, content: Json) -> Flow[Json]: ...
-    def share(self, room_id: str) -> Flow[object]: ...
     def end_session(self, room_id: str) -> None: ...
     def close(self) -> None: ...
 
@@ -43,9 +42,6 @@ class Classical:
 
     def encrypt(self, room_id: str, content: Json) -> Flow[Json]:
         return self._client.encrypt(room_id, content)
-
-    def share(self, room_id: str) -> Flow[object]:
-        return self._client.share(room_id)
 
     def end_session(self, room_id: str) -> None:
         self._client.end_session(room_id)
@@ -73,9 +69,6 @@ class PostQuantum:
 
     def encrypt(self, room_id: str, content: Json) -> Flow[Json]:
         return (yield from self._machine.encrypt(room_id, "m.room.message", content, ignore_unverified=True)).content
-
-    def share(self, room_id: str) -> Flow[object]:
-        return self._machine.rooms.share(room_id, ignore_unverified=True)
 
     def end_session(self, room_id: str) -> None:
         self._machine.rooms.end_session(room_id)

@@ -1,15 +1,13 @@
 """The `run` and `report` commands."""
 
 import argparse
-from pathlib import Path
 
-import msgspec
 from rich.console import Console
 
-from ..limits import RESULTS_BYTES, check_json, read_file
-from ..report import summary, write_report
-from ..results import ARMS, VERSION, Results
-from .output import RESULTS, prepare_folder, write_results
+from ..live.results import LiveResults
+from ..report import live_summary, summary, write_live_report, write_report
+from ..results import ARMS, Results
+from .output import RESULTS, prepare_folder, read_any_results, write_results
 from .population import default_active
 from .purposes import purposes_table
 from .run import run_load
@@ -37,19 +35,15 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    runs = [_read_results(path / RESULTS if path.is_dir() else path) for path in arguments.runs]
-    write_report(runs, arguments.out)
-    print(summary(runs))
+    found = [read_any_results(path) for path in arguments.runs]
+    runs = [run for run in found if isinstance(run, Results)]
+    match found:
+        case [LiveResults() as live]:
+            write_live_report(live, arguments.out)
+            print(live_summary(live))
+        case _ if runs == found:
+            write_report(runs, arguments.out)
+            print(summary(runs))
+        case _:
+            raise LoadError("The results of `live` make a report of their own; name no other run beside them")
     print(f"Wrote {arguments.out}.")
-
-
-def _read_results(path: Path) -> Results:
-    try:
-        results = msgspec.json.decode(check_json(path, read_file(path, RESULTS_BYTES)), type=Results)
-    except (ValueError, msgspec.DecodeError) as error:
-        raise LoadError(f"{path} does not hold a run's results: {error}") from error
-    if results.version != VERSION:
-        raise LoadError(f"{path} is of version {results.version}, and this release reads version {VERSION}")
-    if not results.arms.keys() & ARMS:
-        raise LoadError(f"{path} holds none of the arms {', '.join(ARMS)}")
-    return results

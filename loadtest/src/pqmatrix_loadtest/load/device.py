@@ -31,7 +31,7 @@ class Device:
     ) -> None:
         """Without `run`, the client's flows run one step at a time."""
         self.client = client
-        self._user_id = user_id
+        self.user_id = user_id
         self._exchange = exchange
         self._run: Runner = run or partial(run_flow, exchange=exchange)
         self._since: str | None = None
@@ -43,7 +43,7 @@ class Device:
         """Catch up, after waiting that long for news. Returns what could be read, by event id."""
         if self._filter is None:
             wanted = {"room": {"timeline": {"limit": _PAGE}}, "presence": {"types": []}}
-            self._filter = self._call("POST", client_path("user", self._user_id, "filter"), wanted)["filter_id"]
+            self._filter = self._call("POST", client_path("user", self.user_id, "filter"), wanted)["filter_id"]
         read: dict[str, Json] = {}
         self._pages = self._page_bytes = 0
         while True:

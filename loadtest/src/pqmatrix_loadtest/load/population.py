@@ -7,6 +7,7 @@ import bisect
 import itertools
 import math
 from collections import Counter
+from collections.abc import Mapping
 from random import Random
 
 from .workload import Workload
@@ -34,7 +35,7 @@ def room_sizes(people: int, largest: int, workload: Workload) -> list[int]:
 
     def sizes(count: int) -> list[int]:
         pairs = round(count * workload.one_to_one_room_share)
-        return _group_sizes(count - pairs, largest, workload) + [2] * pairs
+        return group_sizes(count - pairs, largest, workload) + [2] * pairs
 
     seats = people * workload.rooms_per_user
     return sizes(bisect.bisect_left(range(math.ceil(seats)), seats, key=lambda count: sum(sizes(count))))
@@ -55,9 +56,23 @@ def first_rooms(people: int, workload: Workload, random: Random) -> list[list[in
     return rooms
 
 
-def _group_sizes(count: int, people: int, workload: Workload) -> list[int]:
+def size_power(rooms: Mapping[int, float], workload: Workload) -> float:
+    """The power of a room's size by which messages must choose rooms, to give `received_per_user_day`.
+
+    `rooms` has how many there are of each size.
+    """
+    low, high, wanted = -4.0, 4.0, 1 + workload.received_per_user_day / workload.sent_per_user_day
+    for _ in range(30):
+        power = (low + high) / 2
+        excess = sum(count * size**power * (size - wanted) for size, count in rooms.items())
+        low, high = (power, high) if excess < 0 else (low, power)
+    return power
+
+
+def group_sizes(count: int, largest: int, workload: Workload, *, is_reached: bool = True) -> list[int]:
+    """The largest first. With `is_reached`, the first has `largest` people whatever the distribution says."""
     sizes = [int(SMALLEST_GROUP * quantile ** (-1 / workload.group_size_exponent)) for quantile in _quantiles(count)]
-    return [min(size, people) if rank else people for rank, size in enumerate(sizes)]
+    return [largest if is_reached and not rank else min(size, largest) for rank, size in enumerate(sizes)]
 
 
 def _quantiles(count: int) -> list[float]:

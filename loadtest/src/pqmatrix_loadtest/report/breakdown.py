@@ -15,16 +15,20 @@ _TABLES_SHOWN = 10
 def wire(run: Results, *, steady: bool) -> Breakdown:
     """For each active user, and in steady state for each day."""
     phases = _phases(run, steady)
-    return _ranked({arm: _divide(phase.scaled_wire_bytes_by_purpose, by) for arm, (phase, by) in phases.items()})
+    return ranked({arm: _divide(phase.scaled_wire_bytes_by_purpose, by) for arm, (phase, by) in phases.items()})
 
 
 def disk(run: Results, *, steady: bool) -> Breakdown:
     """Like `wire`, with the small tables summed."""
     phases = _phases(run, steady)
-    tables = _ranked({arm: _divide(phase.scaled_db_bytes_by_table, by) for arm, (phase, by) in phases.items()})
+    return largest_tables({arm: _divide(phase.scaled_db_bytes_by_table, by) for arm, (phase, by) in phases.items()})
+
+
+def largest_tables(by_arm: Mapping[str, Mapping[str, float]]) -> Breakdown:
+    tables = ranked(by_arm)
     if len(rest := list(tables)[_TABLES_SHOWN:]) > 1:
         small = [tables.pop(name) for name in rest]
-        tables[f"{len(small)} other tables"] = {arm: sum(table[arm] for table in small) for arm in phases}
+        tables[f"{len(small)} other tables"] = {arm: sum(table[arm] for table in small) for arm in by_arm}
     return tables
 
 
@@ -40,7 +44,7 @@ def _divide(parts: Mapping[str, int], by: int) -> dict[str, float]:
     return {name: size / by for name, size in parts.items() if size and by}
 
 
-def _ranked(by_arm: Mapping[str, Mapping[str, float]]) -> Breakdown:
+def ranked(by_arm: Mapping[str, Mapping[str, float]]) -> Breakdown:
     parts = {
         name: {arm: sizes.get(name, 0) for arm, sizes in by_arm.items()} for one in by_arm.values() for name in one
     }

@@ -31,15 +31,8 @@ def write_report(runs: list[Results], path: Path) -> None:
             plots.trend(runs, lambda cost: cost.daily_wire, "Traffic of an active user a day"),
             plots.trend(runs, lambda cost: cost.daily_disk, "Disk growth of an active user a day"),
         ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(number=units.number, size=units.size, percent=units.percent, breakable=_breakable)
-    page = environment.get_template("page.html").render(
+    page = render(
+        "page.html",
         runs=runs,
         run=run,
         arms=arms,
@@ -54,6 +47,18 @@ def write_report(runs: list[Results], path: Path) -> None:
         trends=trends,
     )
     path.write_text(page, encoding="utf-8")
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=units.number, size=units.size, percent=units.percent, breakable=_breakable)
+    return environment.get_template(template).render(**values)
 
 
 def _breakable(name: str) -> Markup:

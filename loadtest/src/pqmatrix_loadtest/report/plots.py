@@ -2,14 +2,14 @@
 
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import matplotlib
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from ..results import CLASSICAL, PQ_MODULE, PQ_STOCK, Results
 from . import projection, units
@@ -69,18 +69,7 @@ def trend(runs: Sequence[Results], measure: Callable[[projection.Cost], float | 
     def draw(axes: Axes) -> None:
         for arm in projection.arms_of(runs[-1]):
             costs = [(run.provisioned_users, measure(projection.fit([run], arm))) for run in runs]
-            known = [(users, cost) for users, cost in costs if cost is not None]
-            look = _LOOKS[arm]
-            axes.plot(
-                [users for users, _ in known],
-                [cost for _, cost in known],
-                color=_INK if arm == CLASSICAL else look.colour,
-                ls=look.line,
-                marker=look.marker,
-                mfc=look.colour,
-                mec=_INK,
-                label=arm,
-            )
+            _line(axes, arm, costs)
         sizes = sorted({run.provisioned_users for run in runs})
         axes.set_xscale("log")
         axes.set_xticks(sizes, [f"{users:,}" for users in sizes])
@@ -94,6 +83,38 @@ def trend(runs: Sequence[Results], measure: Callable[[projection.Cost], float | 
         axes.grid(axis="y", color="#e4e7ea")
 
     return _plot(draw, title, height=2.8)
+
+
+def load(curves: Mapping[str, Sequence[tuple[float, float | None]]], title: str) -> Markup:
+    """For each arm, a share of one core against messages a second."""
+    if all(share is None for curve in curves.values() for _, share in curve):
+        return Markup()
+
+    def draw(axes: Axes) -> None:
+        for arm, curve in curves.items():
+            _line(axes, arm, curve)
+        axes.set_xlabel("Messages a second")
+        axes.set_xlim(left=0)
+        axes.set_ylim(0, max(1, axes.get_ylim()[1]))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", color="#e4e7ea")
+
+    return _plot(draw, title, height=2.8)
+
+
+def _line(axes: Axes, arm: str, points: Sequence[tuple[float, float | None]]) -> None:
+    known, look = [(x, y) for x, y in points if y is not None], _LOOKS[arm]
+    axes.plot(
+        [x for x, _ in known],
+        [y for _, y in known],
+        color=_INK if arm == CLASSICAL else look.colour,
+        ls=look.line,
+        marker=look.marker,
+        mfc=look.colour,
+        mec=_INK,
+        label=arm,
+    )
 
 
 def _plot(draw: Callable[[Axes], None], title: str, height: float) -> Markup:

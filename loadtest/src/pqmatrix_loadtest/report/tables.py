@@ -36,11 +36,11 @@ class Table:
 
 def per_user(run: Results) -> Table:
     costs = {arm: projection.fit([run], arm) for arm in arms_of(run)}
-    steady = [_row("Traffic", costs, lambda c: c.daily_wire), _row("Disk growth", costs, lambda c: c.daily_disk)]
-    onboarding = [_row("Traffic", costs, lambda c: c.onboarding_wire), _row("Disk", costs, lambda c: c.onboarding_disk)]
+    steady = [row("Traffic", costs, lambda c: c.daily_wire), row("Disk growth", costs, lambda c: c.daily_disk)]
+    onboarding = [row("Traffic", costs, lambda c: c.onboarding_wire), row("Disk", costs, lambda c: c.onboarding_disk)]
     groups = [("Steady state: each active user, each day", steady), ("Onboarding: each active user, once", onboarding)]
     if projection.dormant_users(run):
-        groups.append(("Each dormant user, once", [_row("Disk", costs, lambda c: c.dormant_disk)]))
+        groups.append(("Each dormant user, once", [row("Disk", costs, lambda c: c.dormant_disk)]))
     return Table(list(costs), groups)
 
 
@@ -50,12 +50,12 @@ def projected(runs: Sequence[Results], populations: Sequence[int]) -> Table:
     for users in populations:
         costs = {arm: rate.for_users(users) for arm, rate in rates.items()}
         rows = [
-            _row("Traffic a day", costs, lambda c: c.daily_wire),
-            _row("Disk growth a day", costs, lambda c: c.daily_disk),
-            _row("Onboarding traffic", costs, lambda c: c.onboarding_wire),
-            _row("Onboarding disk", costs, lambda c: c.onboarding_disk),
-            _row("Disk after a year", costs, lambda c: c.disk_after(365)),
-            _row("Mean claims a second", costs, lambda c: _over(c.daily_claims, _SECONDS_A_DAY), units.number),
+            row("Traffic a day", costs, lambda c: c.daily_wire),
+            row("Disk growth a day", costs, lambda c: c.daily_disk),
+            row("Onboarding traffic", costs, lambda c: c.onboarding_wire),
+            row("Onboarding disk", costs, lambda c: c.onboarding_disk),
+            row("Disk after a year", costs, lambda c: c.disk_after(365)),
+            row("Mean claims a second", costs, lambda c: _over(c.daily_claims, _SECONDS_A_DAY), units.number),
         ]
         groups.append((f"Projection: {units.count(users, 'user')}, all active", rows))
     return Table(list(rates), groups)
@@ -65,16 +65,16 @@ def parts(breakdowns: Mapping[str, Breakdown], arms: list[str]) -> Table:
     groups = []
     for heading, breakdown in breakdowns.items():
         totals = {arm: sum(sizes[arm] for sizes in breakdown.values()) for arm in arms}
-        groups.append((heading, [_row(name, sizes, float) for name, sizes in [*breakdown.items(), ("Total", totals)]]))
+        groups.append((heading, [row(name, sizes, float) for name, sizes in [*breakdown.items(), ("Total", totals)]]))
     return Table(arms, groups)
 
 
 def service(run: Results) -> Table:
     arms = {name: run.arms[name] for name in arms_of(run)}
     deliveries = [
-        _row("Decrypted", arms, lambda a: a.decrypted, units.number, compare=False),
-        _row("Unreadable", arms, lambda a: a.undecryptable, units.number, compare=False),
-        _row("Failed requests", arms, lambda a: a.failed_requests, units.number, compare=False),
+        row("Decrypted", arms, lambda a: a.decrypted, units.number, compare=False),
+        row("Unreadable", arms, lambda a: a.undecryptable, units.number, compare=False),
+        row("Failed requests", arms, lambda a: a.failed_requests, units.number, compare=False),
     ]
     groups = [
         ("Both phases", deliveries),
@@ -94,8 +94,8 @@ def across_runs(runs: Sequence[Results]) -> Table:
         for run in runs
     ]
     groups = [
-        ("Traffic for each active user, each day", [_row(name, by, lambda c: c.daily_wire) for name, by in costs]),
-        ("Disk growth for each active user, each day", [_row(name, by, lambda c: c.daily_disk) for name, by in costs]),
+        ("Traffic for each active user, each day", [row(name, by, lambda c: c.daily_wire) for name, by in costs]),
+        ("Disk growth for each active user, each day", [row(name, by, lambda c: c.daily_disk) for name, by in costs]),
     ]
     return Table(arms, groups)
 
@@ -126,7 +126,7 @@ def checked(runs: Sequence[Results]) -> Table | None:
 def _service_rows(phases: Mapping[str, Phase]) -> list[Row]:
     def latency(label: str, percentile: Callable[[Phase], float], needs: int) -> Row:
         # With fewer samples, a percentile is only the slowest of them.
-        return _row(
+        return row(
             label, phases, lambda p: percentile(p) if p.latency_ms.samples >= needs else None, units.milliseconds
         )
 
@@ -134,13 +134,13 @@ def _service_rows(phases: Mapping[str, Phase]) -> list[Row]:
         latency("Latency, median", lambda p: p.latency_ms.p50, needs=2),
         latency("Latency, 95th percentile", lambda p: p.latency_ms.p95, needs=20),
         latency("Latency, 99th percentile", lambda p: p.latency_ms.p99, needs=100),
-        _row("Latency samples", phases, lambda p: p.latency_ms.samples, units.number, compare=False),
-        _row("Synapse CPU seconds", phases, lambda p: p.server_cpu_seconds, units.number),
-        _row("PostgreSQL CPU seconds", phases, lambda p: p.database_cpu_seconds or None, units.number),
-        _row("Requests", phases, lambda p: p.requests, units.number),
-        _row("Keys claimed for each user, each day", phases, lambda p: p.claims_per_user_day, units.number),
-        _row("Last-resort keys claimed", phases, lambda p: p.last_resort_claims, units.number, compare=False),
-        _row(
+        row("Latency samples", phases, lambda p: p.latency_ms.samples, units.number, compare=False),
+        row("Synapse CPU seconds", phases, lambda p: p.server_cpu_seconds, units.number),
+        row("PostgreSQL CPU seconds", phases, lambda p: p.database_cpu_seconds or None, units.number),
+        row("Requests", phases, lambda p: p.requests, units.number),
+        row("Keys claimed for each user, each day", phases, lambda p: p.claims_per_user_day, units.number),
+        row("Last-resort keys claimed", phases, lambda p: p.last_resort_claims, units.number, compare=False),
+        row(
             "Last-resort share of claims",
             phases,
             lambda p: _over(p.last_resort_claims, p.claims),
@@ -150,7 +150,7 @@ def _service_rows(phases: Mapping[str, Phase]) -> list[Row]:
     ]
 
 
-def _row(
+def row(
     label: str,
     by_arm: Mapping[str, T],
     measure: Callable[[T], float | None],

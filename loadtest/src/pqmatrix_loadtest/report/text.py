@@ -27,22 +27,26 @@ def summary(runs: list[Results]) -> str:
         findings.model_check(runs),
         *(findings.failures(runs) or [findings.all_read(runs)]),
     ]
-    # Not every terminal can encode the multiplication sign.
-    return "\n\n".join([_wrap(before), _grid(table), _wrap(after)]).replace("\N{MULTIPLICATION SIGN}", "x")
+    return "\n\n".join([wrap(before), grid(table), wrap(after)])
 
 
-def _wrap(sentences: list[str]) -> str:
-    return "\n".join(textwrap.fill(sentence, _WIDTH, break_on_hyphens=False) for sentence in sentences if sentence)
+def wrap(sentences: list[str]) -> str:
+    return "\n".join(textwrap.fill(_plain(line), _WIDTH, break_on_hyphens=False) for line in sentences if line)
 
 
-def _grid(table: tables.Table) -> str:
-    grid = Table("", box=None, pad_edge=False)
+def grid(table: tables.Table) -> str:
+    lines = Table("", box=None, pad_edge=False)
     for arm in table.columns:
-        grid.add_column(arm, justify="right")
+        lines.add_column(arm, justify="right")
     for heading, rows in table.groups:
-        grid.add_row(heading)
+        lines.add_row(heading)
         for row in rows:
-            grid.add_row(f"  {row.label}", *(f"{c.text} ({c.ratio})" if c.ratio else c.text for c in row.cells))
+            lines.add_row(f"  {row.label}", *(f"{c.text} ({c.ratio})" if c.ratio else c.text for c in row.cells))
     file = io.StringIO()
-    Console(file=file, width=_WIDTH, color_system=None, markup=False).print(grid)
-    return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+    Console(file=file, width=_WIDTH, color_system=None, markup=False).print(lines)
+    return "\n".join(_plain(line.rstrip()) for line in file.getvalue().splitlines())
+
+
+def _plain(line: str) -> str:
+    """Not every terminal can encode the multiplication sign, and a results file may hold any text."""
+    return "".join(c if c.isprintable() else "?" for c in line.replace("\N{MULTIPLICATION SIGN}", "x"))

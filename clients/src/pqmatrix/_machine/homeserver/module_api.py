@@ -29,6 +29,7 @@ class KeyCount(Struct):
 
 
 class Rotated(KeyCount):
+    is_taken: bool
     # Whether the module has made the key our stock fallback key too.
     is_fallback: bool
     has_wraps: bool

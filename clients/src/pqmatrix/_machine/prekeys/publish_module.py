@@ -65,7 +65,7 @@ class ModulePublisher(Part):
         rotating, self._remaining = self._prekeys.rotating, None
         self._state.serial_sent = serial = self._state.serial_sent + 1
         answer = yield from self._module.rotate(serial, rotating.encoded)
-        if (answer.serial, answer.rotating_key_id) != (serial, rotating.id):
+        if not answer.is_taken:
             # The module did not take this serial from us. If it shows it, another copy of this store sent it.
             self._state.serial_sent = serial - 1
             return False

@@ -1,0 +1,148 @@
+"""Counts a day's keys, epochs and ratchet steps from a census, and prices them in bytes.
+
+The prices are the protocol's sizes as `run` measured them in the default and the quiet workload, with HTTP headers.
+Traffic is both ways, so a to-device message is paid for twice.
+"""
+
+import math
+from typing import NamedTuple
+
+from pqmatrix import Settings
+from pqmatrix._machine import limits
+
+from ..renewal import lifetime, new_epoch_share, new_session_share
+from ..results import PQ_MODULE, PQ_STOCK
+from .census import Census, Rooms
+
+# The bytes of a public key, and of a ciphertext.
+_KEMS = {"ML-KEM-512": (800, 768), "ML-KEM-768": (1184, 1088), "ML-KEM-1024": (1568, 1568)}
+_BASE64 = 4 / 3
+# The marker beside each event's ciphertext, and the declaration inside it.
+_EVENT = 25
+_REQUEST, _MODULE_REQUEST = 700, 450
+# One Megolm key for one device.
+_CLASSICAL_KEY, _SEALED_KEY = 2680, 1155
+# What these have beside the KEM's bytes: a prekey, a wrap in the module, its fetch, and a wrap in a to-device message.
+_PREKEY, _WRAP, _MAILBOX_ENTRY, _GRANT = 170, 120, 450, 250
+# Of a device's pool of one-time keys, the share that is on the server on average.
+_POOL_FILL = 0.8
+_EPOCH_DAYS = limits.EPOCH_LIFETIME / limits.DAY
+_KEY_DAYS = limits.ONE_TIME_KEY_REPLACE_AGE // limits.DAY
+
+
+class Events(NamedTuple):
+    """What happens in a day."""
+
+    copies: float = 0
+    classical_sessions: float = 0
+    classical_keys: float = 0
+    sessions: float = 0
+    sealed_keys: float = 0
+    #: Times that a sender wraps a PSK, and the devices that it wraps for.
+    wrappings: float = 0
+    wraps: float = 0
+    ratchet_steps: float = 0
+    first_contacts: float = 0
+
+
+class Added(NamedTuple):
+    """Bytes beyond classical encryption's."""
+
+    daily_traffic_by_cause: dict[str, float]
+    daily_disk: float
+    key_disk: float
+
+    @property
+    def daily_traffic(self) -> float:
+        return sum(self.daily_traffic_by_cause.values())
+
+
+def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, Added]:
+    """By arm. `days` are those of the devices' lives that count; without it, the long run."""
+    events, (public, ciphertext) = count_events(census), _KEMS[kem]
+    running, replaced = census.devices * census.online_share, _replaced_keys(days)
+    added = {}
+    for arm in (PQ_STOCK, PQ_MODULE):
+        if arm == PQ_MODULE:
+            request, prekey = _MODULE_REQUEST, public + _PREKEY
+            wrapping, wrap = 2 * request, prekey + 2 * (ciphertext + _WRAP) + _MAILBOX_ENTRY
+            # The module drops old one-time keys when asked. On the stock route a device must claim each.
+            withdrawal, rotating_keys = 0.0, prekey + prekey * _BASE64
+        else:
+            request, prekey = _REQUEST, (public + _PREKEY) * _BASE64
+            wrapping, wrap = request, prekey + 2 * (ciphertext + _GRANT) * _BASE64
+            withdrawal, rotating_keys = request + prekey, prekey
+        causes = {
+            "marks on events": _EVENT * (census.messages + events.copies),
+            "epochs": wrapping * events.wrappings + wrap * events.wraps,
+            "ratchet steps": 2 * (public + ciphertext) * _BASE64 * events.ratchet_steps,
+            "first contacts": 2 * (prekey + ciphertext * _BASE64) * events.first_contacts,
+            "prekeys": running * (request + prekey)
+            + census.devices * (replaced[0] * withdrawal + replaced[1] * prekey),
+            "Megolm keys, which are smaller": _SEALED_KEY * events.sealed_keys
+            - _CLASSICAL_KEY * events.classical_keys
+            + _REQUEST * (events.sessions - events.classical_sessions),
+        }
+        keys = rotating_keys + _POOL_FILL * limits.POOL_START * prekey
+        added[arm] = Added(causes, _EVENT * census.messages, census.devices * keys)
+    return added
+
+
+def count_events(census: Census) -> Events:
+    rooms = [(kind, _in_room(kind)) for kind in census.rooms if kind.messages and kind.devices > 1]
+    # Two people in one room may share others. Rooms are taken to be filled at random.
+    pairs = max(1, census.users * (census.users - 1))
+    chances = [min(1, kind.people * (kind.people - 1) / pairs) for kind, _ in rooms]
+    shared_rooms = sum(kind.rooms * chance for (kind, _), chance in zip(rooms, chances, strict=True))
+    mail = [events.sessions / kind.speakers for kind, events in rooms]
+    shared_mail = sum(kind.rooms * c * m for (kind, _), c, m in zip(rooms, chances, mail, strict=True))
+    totals = [0.0] * len(Events._fields)
+    for (kind, events), chance, own_mail in zip(rooms, chances, mail, strict=True):
+        itself = chance * min(1, kind.rooms)
+        others, rate = shared_rooms - itself, own_mail + shared_mail - itself * own_mail
+        # A step takes its period, then a message from either end, and then one from the other.
+        cycle = Settings().ratchet_days + 1.5 / rate
+        steps = max(0, kind.speakers * (kind.speakers - 1) / 2) / (1 + others) / cycle
+        # Each of a newcomer's devices meets each speaker, unless they have met elsewhere.
+        contacts = kind.joins * kind.devices / kind.people * kind.speakers * math.exp(-others)
+        complete = events._replace(ratchet_steps=steps, first_contacts=contacts)
+        totals = [total + kind.rooms * value for total, value in zip(totals, complete, strict=True)]
+    return Events(*totals)
+
+
+def _in_room(room: Rooms) -> Events:
+    each, readers, newcomers = room.messages / room.speakers, room.devices - 1, room.devices / room.people
+    classical = room.messages * new_session_share(each, room.leaves)
+    epochs = room.messages * new_epoch_share(room.messages, room.leaves)
+    # The end of an epoch ends every session under it. Its author speaks in it, and each other speaker may.
+    said = each * lifetime(_EPOCH_DAYS, room.leaves)
+    speaking = 1 + max(0, room.speakers - 1) * _chance_to_speak(each, room.leaves)
+    sessions = max(classical, epochs * (speaking + room.speakers * max(0, said / limits.ROTATION_MESSAGES - 0.5)))
+    # A join comes, on average, in the middle of an epoch. Whoever speaks after it wraps the PSK for the newcomer.
+    greetings = room.joins * room.speakers * -math.expm1(-said / 2)
+    return Events(
+        copies=room.messages * room.devices,
+        classical_sessions=classical,
+        classical_keys=classical * readers,
+        sessions=sessions,
+        sealed_keys=sessions * readers,
+        wrappings=epochs + greetings,
+        wraps=epochs * readers + greetings * newcomers,
+    )
+
+
+def _chance_to_speak(messages: float, leaves: float) -> float:
+    """That a device speaks before the next leave, and within an epoch's life."""
+    return messages * lifetime(_EPOCH_DAYS, messages + leaves)
+
+
+def _replaced_keys(days: range | None) -> tuple[float, float]:
+    """The one-time keys that a device withdraws unused each day, and that it publishes in their place."""
+    if days is None:
+        return limits.POOL_MIN / _KEY_DAYS, limits.POOL_MIN / _KEY_DAYS
+    pool, withdrawn, published = limits.POOL_START, 0.0, 0.0
+    for day in range(_KEY_DAYS, days.stop, _KEY_DAYS):
+        old, pool = pool, max(pool // 2, limits.POOL_MIN)
+        if day in days:
+            withdrawn, published = withdrawn + _POOL_FILL * old, published + pool
+    return withdrawn / len(days), published / len(days)
