@@ -10,7 +10,7 @@ from nio.crypto import decrypt_attachment
 from pqmatrix import Protection, Settings, Unreadable
 from support.schemas import ROOT
 from support.services import both_routes, everywhere
-from support.world import DAY, CLASSICAL, DAY, PQ, ok
+from support.world import CLASSICAL, DAY, PQ, ok
 
 
 def epochs_in_use(*clients):

@@ -6,8 +6,8 @@ from unpaddedbase64 import encode_base64
 
 from pqmatrix_synapse._devices import Address
 from pqmatrix_synapse._private import StockFallbackKeys
-from support.schemas import MODULE
 from support.raw import ONE_TIME, ROTATING, RawDevice
+from support.schemas import MODULE
 from support.services import both_databases
 
 pytestmark = both_databases

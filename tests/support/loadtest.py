@@ -11,5 +11,3 @@ LOADTEST = Path(sys.executable).with_name("pqmatrix-loadtest")
 def loadtest(folder, *arguments):
     environment = {**os.environ, "TMPDIR": str(folder)}
     return subprocess.run([LOADTEST, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
-
-

@@ -38,5 +38,3 @@ def in_process(folder, monkeypatch):
         cli.main()
 
     return run
-
-

@@ -1,24 +1,19 @@
 """The load test as an operator runs it."""
 
 import json
-import os
 import secrets
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 import pytest
 
-from pqmatrix_loadtest import cli
 from pqmatrix_loadtest.postgres import find_postgres
 from pqmatrix_loadtest.processes import free_port
 from pqmatrix_loadtest.results import ARMS, Results
 from support.loadtest import loadtest
 from support.services import require
-
 
 
 def locust(folder, *arguments):

@@ -49,7 +49,8 @@ class Conductor:
         self._arm, self._seats = arm, self._site.seats(arm)
         self._present: set[int] = set()
         self._presence: list[tuple[float, int]] = []
-        self._ledger, self._meter = self._new_ledger(()), None
+        self._ledger = self._new_ledger(())
+        self._meter: Meter | None = None
         seats, hides = list(enumerate(self._seats)), self._site.hides_module(arm)
         # One worker has all of a user's devices, in every arm.
         people = {user: n for n, user in enumerate(dict.fromkeys(seat.account.user_id for seat in self._seats))}

@@ -2,6 +2,7 @@
 
 import time
 from http import HTTPStatus
+from typing import Any
 
 from locust.contrib.fasthttp import FastHttpSession
 from locust.event import EventHook
@@ -57,9 +58,9 @@ class Network:
 
     def _session(self, url: str) -> FastHttpSession:
         if url not in self._sessions:
-            waits = {"connection_timeout": limits.ANSWER_SECONDS, "network_timeout": limits.ANSWER_SECONDS}
+            waits: dict[str, Any] = dict.fromkeys(("connection_timeout", "network_timeout"), limits.ANSWER_SECONDS)
             session = FastHttpSession(url, self._request_event, None, False, concurrency=_CONNECTIONS, **waits)
             # Locust turns redirects off for one request at a time, which does not hold when requests overlap.
-            session.client.redirect_response_codes = frozenset()
+            session.client.redirect_response_codes = frozenset()  # type: ignore[misc]
             self._sessions[url] = session
         return self._sessions[url]

@@ -64,7 +64,7 @@ def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, A
     added = {}
     for arm in (PQ_STOCK, PQ_MODULE):
         if arm == PQ_MODULE:
-            request, prekey = _MODULE_REQUEST, public + _PREKEY
+            request, prekey = _MODULE_REQUEST, float(public + _PREKEY)
             wrapping, wrap = 2 * request, prekey + 2 * (ciphertext + _WRAP) + _MAILBOX_ENTRY
             # The module drops old one-time keys when asked. On the stock route a device must claim each.
             withdrawal, rotating_keys = 0.0, prekey + prekey * _BASE64
