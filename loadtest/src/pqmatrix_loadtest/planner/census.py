@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -60,8 +61,9 @@ def from_counts(
     logs = [spread.inv_cdf((rank + 0.5) / _ACTIVITY_CLASSES) for rank in range(_ACTIVITY_CLASSES)]
     activities = [math.exp(log) / sum(map(math.exp, logs)) for log in logs]
     weight = sum(count * size**power for size, count in sizes.items())
-    seats = sum(count * size for size, count in sizes.items() if size >= SMALLEST_GROUP)
-    changes = users * workload.joins_and_leaves_per_user_week / 2 / 7 / (seats or 1)
+    changes = users * workload.joins_and_leaves_per_user_week / 2 / 7
+    # A large room draws more people, as long as any are left outside.
+    joins, leaves = _spread(changes, sizes, lambda size: size * (users - size)), _spread(changes, sizes, float)
     kinds = [
         Rooms(
             count / _ACTIVITY_CLASSES,
@@ -69,10 +71,18 @@ def from_counts(
             size * devices / users,
             size * speaking_devices(devices / users, workload),
             messages * size**power / weight * activity * _ACTIVITY_CLASSES,
-            *[changes * size * (size >= SMALLEST_GROUP)] * 2,
+            joins[size],
+            leaves[size],
         )
         for size, count in sizes.items()
         for activity in activities
         if count
     ]
     return Census(users, devices, 1 - workload.offline_share, kinds)
+
+
+def _spread(total: float, sizes: dict[int, float], weight: Callable[[int], float]) -> dict[int, float]:
+    """What falls on one room of each size, if only groups get any."""
+    weights = {size: weight(size) * (size >= SMALLEST_GROUP) for size in sizes}
+    whole = sum(count * weights[size] for size, count in sizes.items()) or 1
+    return {size: total * weights[size] / whole for size in sizes}

@@ -25,7 +25,11 @@ _CLASSICAL_KEY, _SEALED_KEY = 2680, 1155
 # What these have beside the KEM's bytes: a prekey, a wrap in the module, its fetch, and a wrap in a to-device message.
 _PREKEY, _WRAP, _MAILBOX_ENTRY, _GRANT = 170, 120, 450, 250
 # Of a device's pool of one-time keys, the share that is on the server on average.
-_POOL_FILL = 0.8
+_POOL_FILL = 0.95
+# The rows by which Synapse tells its workers of a device's changed keys. It keeps them for a week.
+_INVALIDATIONS = 4200
+# A ratchet step needs a message from either end and then one from the other. The wait, in gaps between one end's messages.
+_STEP_WAIT = 1.15
 _EPOCH_DAYS = limits.EPOCH_LIFETIME / limits.DAY
 _KEY_DAYS = limits.ONE_TIME_KEY_REPLACE_AGE // limits.DAY
 
@@ -59,7 +63,7 @@ class Added(NamedTuple):
 
 def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, Added]:
     """By arm. `days` are those of the devices' lives that count; without it, the long run."""
-    events, (public, ciphertext) = count_events(census), _KEMS[kem]
+    events, (public, ciphertext) = count_events(census, days), _KEMS[kem]
     running, replaced = census.devices * census.online_share, _replaced_keys(days)
     added = {}
     for arm in (PQ_STOCK, PQ_MODULE):
@@ -71,7 +75,7 @@ def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, A
         else:
             request, prekey = _REQUEST, (public + _PREKEY) * _BASE64
             wrapping, wrap = request, prekey + 2 * (ciphertext + _GRANT) * _BASE64
-            withdrawal, rotating_keys = request + prekey, prekey
+            withdrawal, rotating_keys = request + prekey, prekey + _INVALIDATIONS
         causes = {
             "marks on events": _EVENT * (census.messages + events.copies),
             "epochs": wrapping * events.wrappings + wrap * events.wraps,
@@ -88,23 +92,22 @@ def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, A
     return added
 
 
-def count_events(census: Census) -> Events:
+def count_events(census: Census, days: range | None = None) -> Events:
     rooms = [(kind, _in_room(kind)) for kind in census.rooms if kind.messages and kind.devices > 1]
     # Two people in one room may share others. Rooms are taken to be filled at random.
     pairs = max(1, census.users * (census.users - 1))
     chances = [min(1, kind.people * (kind.people - 1) / pairs) for kind, _ in rooms]
     shared_rooms = sum(kind.rooms * chance for (kind, _), chance in zip(rooms, chances, strict=True))
+    strangers = math.prod((1 - chance) ** kind.rooms for (kind, _), chance in zip(rooms, chances, strict=True))
     mail = [events.sessions / kind.speakers for kind, events in rooms]
     shared_mail = sum(kind.rooms * c * m for (kind, _), c, m in zip(rooms, chances, mail, strict=True))
     totals = [0.0] * len(Events._fields)
     for (kind, events), chance, own_mail in zip(rooms, chances, mail, strict=True):
         itself = chance * min(1, kind.rooms)
         others, rate = shared_rooms - itself, own_mail + shared_mail - itself * own_mail
-        # A step takes its period, then a message from either end, and then one from the other.
-        cycle = Settings().ratchet_days + 1.5 / rate
-        steps = max(0, kind.speakers * (kind.speakers - 1) / 2) / (1 + others) / cycle
+        steps = max(0, kind.speakers * (kind.speakers - 1) / 2) / (1 + others) * _daily_steps(_STEP_WAIT / rate, days)
         # Each of a newcomer's devices meets each speaker, unless they have met elsewhere.
-        contacts = kind.joins * kind.devices / kind.people * kind.speakers * math.exp(-others)
+        contacts = kind.joins * kind.devices / kind.people * kind.speakers * strangers
         complete = events._replace(ratchet_steps=steps, first_contacts=contacts)
         totals = [total + kind.rooms * value for total, value in zip(totals, complete, strict=True)]
     return Events(*totals)
@@ -129,6 +132,21 @@ def _in_room(room: Rooms) -> Events:
         wrappings=epochs + greetings,
         wraps=epochs * readers + greetings * newcomers,
     )
+
+
+def _daily_steps(wait: float, days: range | None) -> float:
+    """The ratchet steps of one channel. Devices that start together take their first steps together."""
+    period = Settings().ratchet_days
+    if days is None:
+        return 1 / (period + wait)
+
+    def taken(step: int, day: int) -> float:
+        """The chance that a step is over by a day. Its waits add up to an Erlang distribution."""
+        mean = max(0, day - step * period) * 2 / wait
+        return 1 - sum(math.exp(n * math.log(mean) - mean - math.lgamma(n + 1)) for n in range(2 * step)) if mean else 0
+
+    steps = range(1, math.ceil(days.stop / period))
+    return sum(taken(step, days.stop) - taken(step, days.start) for step in steps) / len(days)
 
 
 def _chance_to_speak(messages: float, leaves: float) -> float:
