@@ -1,4 +1,4 @@
-"""What the combined requests and the weekly look for the module must still notice."""
+"""Restores, downgrades and outages that the daily rotation and the weekly look for the module must notice."""
 
 import pytest
 

@@ -28,8 +28,6 @@ _PREKEY, _WRAP, _MAILBOX_ENTRY, _GRANT = 170, 120, 450, 250
 _POOL_FILL = 0.95
 # The rows by which Synapse tells its workers of a device's changed keys. It keeps them for a week.
 _INVALIDATIONS = 4200
-# A ratchet step needs a message from either end and then one from the other. The wait, in gaps between one end's messages.
-_STEP_WAIT = 1.15
 _EPOCH_DAYS = limits.EPOCH_LIFETIME / limits.DAY
 _KEY_DAYS = limits.ONE_TIME_KEY_REPLACE_AGE // limits.DAY
 
@@ -105,7 +103,9 @@ def count_events(census: Census, days: range | None = None) -> Events:
     for (kind, events), chance, own_mail in zip(rooms, chances, mail, strict=True):
         itself = chance * min(1, kind.rooms)
         others, rate = shared_rooms - itself, own_mail + shared_mail - itself * own_mail
-        steps = max(0, kind.speakers * (kind.speakers - 1) / 2) / (1 + others) * _daily_steps(_STEP_WAIT / rate, days)
+        # A pair has one channel, so this room counts for the mean of 1 / (1 + their other rooms).
+        share = -math.expm1(-others) / others if others > 0 else 1
+        steps = max(0, kind.speakers * (kind.speakers - 1) / 2) * share * _daily_steps(rate, days)
         # Each of a newcomer's devices meets each speaker, unless they have met elsewhere.
         contacts = kind.joins * kind.devices / kind.people * kind.speakers * strangers
         complete = events._replace(ratchet_steps=steps, first_contacts=contacts)
@@ -134,15 +134,18 @@ def _in_room(room: Rooms) -> Events:
     )
 
 
-def _daily_steps(wait: float, days: range | None) -> float:
-    """The ratchet steps of one channel. Devices that start together take their first steps together."""
+def _daily_steps(rate: float, days: range | None) -> float:
+    """The ratchet steps of a channel in which each end sends `rate` messages a day.
+
+    A step takes its period, and then a message from each end. Devices that start together take their first together.
+    """
     period = Settings().ratchet_days
     if days is None:
-        return 1 / (period + wait)
+        return 1 / (period + 2 / rate)
 
     def taken(step: int, day: int) -> float:
         """The chance that a step is over by a day. Its waits add up to an Erlang distribution."""
-        mean = max(0, day - step * period) * 2 / wait
+        mean = max(0, day - step * period) * rate
         return 1 - sum(math.exp(n * math.log(mean) - mean - math.lgamma(n + 1)) for n in range(2 * step)) if mean else 0
 
     steps = range(1, math.ceil(days.stop / period))

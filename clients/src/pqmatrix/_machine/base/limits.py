@@ -35,6 +35,8 @@ OLM_POOL = 50
 OLM_FALLBACK_PERIOD = 7 * DAY
 # An admin may add the module, or replace release 1's. Any other change shows in the answer to the daily rotation.
 MODULE_CHECK_PERIOD = 7 * DAY
+# A module that comes back still has our keys, so senders leave wraps there that we must fetch.
+MISSED_MODULE_CHECK_PERIOD = DAY
 # How many wraps that we have read may stay in the module until our next request.
 DEFERRED_ACKS = 10
 

@@ -84,7 +84,9 @@ class ModuleApi(Part):
 
     @property
     def is_check_due(self) -> bool:
-        is_old = self._checked is None or self._context.elapsed(self._checked) >= limits.MODULE_CHECK_PERIOD
+        is_missed = self._state.serial_sent and not self.is_present
+        period = limits.MISSED_MODULE_CHECK_PERIOD if is_missed else limits.MODULE_CHECK_PERIOD
+        is_old = self._checked is None or self._context.elapsed(self._checked) >= period
         return is_old and not self._throttles.is_backing_off("discovery")
 
     def reaches(self, user_id: str) -> bool:
@@ -157,8 +159,14 @@ class ModuleApi(Part):
 
     def pending_wraps(self) -> Flow[PendingWraps]:
         if self.combines:
-            return self._call_acknowledging("ciphertexts/next", {}, PendingWraps)
-        return self.call("ciphertexts/fetch", None, PendingWraps)
+            try:
+                return (yield from self._call_acknowledging("ciphertexts/next", {}, PendingWraps))
+            except RequestFailed as error:
+                if error.status != 404:
+                    raise
+                # The admin may have gone back to release 1's module.
+                self.combines = False
+        return (yield from self.call("ciphertexts/fetch", None, PendingWraps))
 
     def acknowledge(self, ids: list[bytes]) -> Flow[None]:
         """A few wait for the next fetch or the daily rotation, which saves a request for each epoch."""

@@ -96,8 +96,7 @@ class ModulePublisher(Part):
 
     def _check_agreement(self, count: KeyCount) -> None:
         sent = self._state.serial_sent
-        is_known_serial = self._state.serial_confirmed <= count.serial <= sent
-        if is_known_serial and self._may_hold(count):
+        if self._is_our_upload(count) and self._may_hold(count):
             return
         with self._store.transaction():
             if self._throttles.allow("replace prekeys", limits.KEY_REPLACEMENTS):
@@ -105,6 +104,14 @@ class ModulePublisher(Part):
                 self._prekeys.replace_all()
             self._state.withdraw_module = True
             self._state.serial_sent, self._state.serial_confirmed = max(sent, count.serial), count.serial
+
+    def _is_our_upload(self, count: KeyCount) -> bool:
+        """Another copy of this store may have used a serial that we sent in vain. So that must show our keys too."""
+        state, prekeys, key_id = self._state, self._store.prekeys, count.rotating_key_id
+        if not state.serial_confirmed < count.serial <= state.serial_sent:
+            return count.serial == state.serial_confirmed
+        has_new_rotating_key = key_id != state.module_rotating_id and key_id in prekeys.rotating_ids()
+        return has_new_rotating_key or any(serial == count.serial for _, serial in prekeys.offered(via_module=True))
 
     def _may_hold(self, count: KeyCount) -> bool:
         return count.one_time_keys <= len(self._store.prekeys.offered(via_module=True))
