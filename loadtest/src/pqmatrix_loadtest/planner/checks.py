@@ -22,16 +22,18 @@ class Measured(msgspec.Struct, frozen=True):
     users: int
     devices: int
     #: In its steady state.
+    classical_daily_traffic: float
     daily_traffic: dict[str, float]
     #: At its end.
     disk: dict[str, float]
 
 
 class Check(NamedTuple):
-    """The errors are shares of what was measured, by arm."""
+    """The errors are shares of what was added, by arm. The total one is a share of all the arm's traffic."""
 
     measured: Measured
     traffic_error: dict[str, float]
+    total_traffic_error: dict[str, float]
     disk_error: dict[str, float]
 
 
@@ -56,6 +58,7 @@ def measured_in(results: Results, name: str) -> Measured:
         results.workload,
         results.active_users,
         results.active_devices,
+        round(traffic(classical)),
         {n: round(traffic(arm) - traffic(classical)) for n, arm in others.items()},
         {n: round(disk(arm) - disk(classical)) for n, arm in others.items()},
     )
@@ -71,9 +74,11 @@ def check(run: Measured) -> Check:
         census = from_counts(users, devices, rooms, users * workload.sent_per_user_day, users, workload)
     except (msgspec.ValidationError, ArithmeticError, ValueError) as error:
         raise LoadError(f"{run.name} does not describe a run: {error}") from error
-    scale, traffic, disk = run.users / users, {}, {}
+    scale, traffic, total, disk = run.users / users, {}, {}, {}
     for arm, added in estimate(census, workload.kem, range(first, last)).items():
         if run.daily_traffic.get(arm) and run.disk.get(arm):
-            traffic[arm] = scale * added.daily_traffic / run.daily_traffic[arm] - 1
+            miss = scale * added.daily_traffic - run.daily_traffic[arm]
+            traffic[arm] = miss / abs(run.daily_traffic[arm])
+            total[arm] = miss / (run.classical_daily_traffic + run.daily_traffic[arm])
             disk[arm] = scale * (added.key_disk + last * added.daily_disk) / run.disk[arm] - 1
-    return Check(run, traffic, disk)
+    return Check(run, traffic, total, disk)

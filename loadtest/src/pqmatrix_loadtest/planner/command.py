@@ -39,7 +39,8 @@ def plan(arguments: argparse.Namespace) -> None:
     notes = [
         f"{PQ_STOCK} is without the module, and {PQ_MODULE} with it. Every device is taken to use pqmatrix, with "
         f"{workload.kem}. Traffic is both ways with HTTP headers. Disk is live rows, without free space or the vault.",
-        "A negative error means that the model promised too low a cost.",
+        "A negative error means that the model promised too low a cost. Where almost nothing is added, any miss is a "
+        "large share of that.",
     ]
     print("\n\n".join([wrap([scope]), grid(_costs(added, census.users)), grid(_errors(checks)), wrap(notes)]))
 
@@ -83,7 +84,8 @@ def _costs(added: dict[str, Added], users: int) -> Table:
         row("For each user", [a.daily_traffic / users for a in arms]),
     ]
     disk = [
-        row("Published keys, once", [a.key_disk for a in arms]),
+        row("Published keys, at first", [a.first_key_disk for a in arms]),
+        row("Published keys, later", [a.key_disk for a in arms]),
         row("Growth a day", [a.daily_disk for a in arms]),
         row("After a year", [a.key_disk + 365 * a.daily_disk for a in arms]),
     ]
@@ -100,8 +102,12 @@ def _errors(checks: list[Check]) -> Table:
             for one in checks
         ]
 
-    heading = "The model's error on measured runs: added"
-    return Table(_ARMS, [(f"{heading} traffic", rows("traffic_error")), (f"{heading} disk", rows("disk_error"))])
+    groups = [
+        ("The model's error on measured runs: of the added traffic", rows("traffic_error")),
+        ("The same, of all traffic", rows("total_traffic_error")),
+        ("Of the added disk", rows("disk_error")),
+    ]
+    return Table(_ARMS, groups)
 
 
 def _as_json(census: Census, added: dict[str, Added], checks: list[Check]) -> dict[str, Any]:
@@ -115,7 +121,8 @@ def _as_json(census: Census, added: dict[str, Added], checks: list[Check]) -> di
                 "added_wire_bytes_per_day": round(cost.daily_traffic),
                 "added_wire_bytes_per_day_by_cause": {k: round(v) for k, v in cost.daily_traffic_by_cause.items()},
                 "added_db_bytes_per_day": round(cost.daily_disk),
-                "added_db_bytes_for_keys": round(cost.key_disk),
+                "added_db_bytes_for_keys": round(cost.first_key_disk),
+                "added_db_bytes_for_keys_later": round(cost.key_disk),
             }
             for arm, cost in added.items()
         },

@@ -26,8 +26,9 @@ _CLASSICAL_KEY, _SEALED_KEY = 2680, 1155
 _PREKEY, _WRAP, _MAILBOX_ENTRY, _GRANT = 170, 120, 450, 250
 # Of a device's pool of one-time keys, the share that is on the server on average.
 _POOL_FILL = 0.95
-# The rows by which Synapse tells its workers of a device's changed keys. It keeps them for a week.
-_INVALIDATIONS = 4200
+# The rows by which Synapse tells its workers of a device's new keys each day. It keeps them for a week of real time.
+_INVALIDATIONS, _INVALIDATION_DAYS = 340, 7
+_YEAR = 365
 _EPOCH_DAYS = limits.EPOCH_LIFETIME / limits.DAY
 _KEY_DAYS = limits.ONE_TIME_KEY_REPLACE_AGE // limits.DAY
 
@@ -52,6 +53,8 @@ class Added(NamedTuple):
 
     daily_traffic_by_cause: dict[str, float]
     daily_disk: float
+    #: Published keys in the first weeks, and once the pools have shrunk or the days that count are over.
+    first_key_disk: float
     key_disk: float
 
     @property
@@ -62,7 +65,8 @@ class Added(NamedTuple):
 def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, Added]:
     """By arm. `days` are those of the devices' lives that count; without it, the long run."""
     events, (public, ciphertext) = count_events(census, days), _KEMS[kem]
-    running, replaced = census.devices * census.online_share, _replaced_keys(days)
+    running, pools = census.devices * census.online_share, _pools(census, days)
+    replaced = _replaced_keys(pools, days)
     added = {}
     for arm in (PQ_STOCK, PQ_MODULE):
         if arm == PQ_MODULE:
@@ -73,7 +77,10 @@ def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, A
         else:
             request, prekey = _REQUEST, (public + _PREKEY) * _BASE64
             wrapping, wrap = request, prekey + 2 * (ciphertext + _GRANT) * _BASE64
-            withdrawal, rotating_keys = request + prekey, prekey + _INVALIDATIONS
+            withdrawal, rotating_keys = (
+                request + prekey,
+                prekey + _INVALIDATIONS * (days.stop if days else _INVALIDATION_DAYS),
+            )
         causes = {
             "marks on events": _EVENT * (census.messages + events.copies),
             "epochs": wrapping * events.wrappings + wrap * events.wraps,
@@ -85,8 +92,8 @@ def estimate(census: Census, kem: str, days: range | None = None) -> dict[str, A
             - _CLASSICAL_KEY * events.classical_keys
             + _REQUEST * (events.sessions - events.classical_sessions),
         }
-        keys = rotating_keys + _POOL_FILL * limits.POOL_START * prekey
-        added[arm] = Added(causes, _EVENT * census.messages, census.devices * keys)
+        first, last = (census.devices * (rotating_keys + _POOL_FILL * pools[end] * prekey) for end in (0, -1))
+        added[arm] = Added(causes, _EVENT * census.messages, first, last)
     return added
 
 
@@ -106,8 +113,10 @@ def count_events(census: Census, days: range | None = None) -> Events:
         # A pair has one channel, so this room counts for the mean of 1 / (1 + their other rooms).
         share = -math.expm1(-others) / others if others > 0 else 1
         steps = max(0, kind.speakers * (kind.speakers - 1) / 2) * share * _daily_steps(rate, days)
-        # Each of a newcomer's devices meets each speaker, unless they have met elsewhere.
-        contacts = kind.joins * kind.devices / kind.people * kind.speakers * strangers
+        # A newcomer's devices meet each speaker who speaks before either leaves, unless they have met elsewhere.
+        each = kind.messages / kind.speakers
+        met = kind.speakers * each / (each + 2 * kind.leaves / kind.people)
+        contacts = kind.joins * kind.devices / kind.people * met * strangers
         complete = events._replace(ratchet_steps=steps, first_contacts=contacts)
         totals = [total + kind.rooms * value for total, value in zip(totals, complete, strict=True)]
     return Events(*totals)
@@ -157,13 +166,31 @@ def _chance_to_speak(messages: float, leaves: float) -> float:
     return messages * lifetime(_EPOCH_DAYS, messages + leaves)
 
 
-def _replaced_keys(days: range | None) -> tuple[float, float]:
+def _pools(census: Census, days: range | None) -> list[float]:
+    """The mean pool of one-time keys at the start, and after each time that its keys are replaced unused.
+
+    It grows if a room's devices make their first contacts all at once, as they do when everyone moves over together.
+    """
+    seats = sum(kind.rooms * kind.devices for kind in census.rooms)
+
+    def grown(room: Rooms) -> float:
+        on_first_day = -room.speakers * math.expm1(-room.messages / room.speakers) if room.messages else 0
+        # Of two speakers, only one makes the contact.
+        contacts = on_first_day * (1 - (on_first_day + 1) / (2 * room.devices))
+        return min(limits.POOL_START + limits.POOL_GROWTH * max(0, contacts - limits.POOL_START), limits.POOL_MAX)
+
+    # A device's largest room decides, so the largest rooms are filled first.
+    left, keys = float(min(census.devices, seats)), limits.POOL_START * max(0, census.devices - seats)
+    for kind in sorted((kind for kind in census.rooms if kind.devices), key=grown, reverse=True):
+        devices = min(left, kind.rooms * kind.devices)
+        left, keys = left - devices, keys + devices * grown(kind)
+    ages = range(0, days.stop if days else _YEAR, _KEY_DAYS)
+    return [max(keys / census.devices / 2**halvings, limits.POOL_MIN) for halvings in range(len(ages))]
+
+
+def _replaced_keys(pools: list[float], days: range | None) -> tuple[float, float]:
     """The one-time keys that a device withdraws unused each day, and that it publishes in their place."""
     if days is None:
-        return limits.POOL_MIN / _KEY_DAYS, limits.POOL_MIN / _KEY_DAYS
-    pool, withdrawn, published = limits.POOL_START, 0.0, 0.0
-    for day in range(_KEY_DAYS, days.stop, _KEY_DAYS):
-        old, pool = pool, max(pool // 2, limits.POOL_MIN)
-        if day in days:
-            withdrawn, published = withdrawn + _POOL_FILL * old, published + pool
-    return withdrawn / len(days), published / len(days)
+        return pools[-1] / _KEY_DAYS, pools[-1] / _KEY_DAYS
+    turns = [turn for turn in range(1, len(pools)) if turn * _KEY_DAYS in days]
+    return sum(pools[turn - 1] for turn in turns) / len(days), sum(pools[turn] for turn in turns) / len(days)
