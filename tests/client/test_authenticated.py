@@ -117,7 +117,7 @@ async def test_recovery(world, pair, lost):
         await world.sync(bob)
         alice.invalidate_outbound_session(room)
     if lost == "ciphertext":
-        world.proxy.after("/ciphertexts/fetch", lambda e: e.response.update(ciphertexts=[]), client=bob)
+        world.proxy.after("/ciphertexts/next", lambda e: e.response.update(ciphertexts=[]), client=bob)
     else:
         world.lose_mail(bob)
     await alice.say(room, "recovered")

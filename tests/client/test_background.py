@@ -62,7 +62,7 @@ async def test_two_syncs_with_one_answer_give_each_event_once(world):
     room_id = await world.room(alice, bob)
     await alice.say(room_id, "hello")
     # The first sync still fetches the message's PSK when the second answer comes.
-    world.proxy.before("ciphertexts/fetch", lambda _: asyncio.sleep(0.3), client=bob, times=1)
+    world.proxy.before("ciphertexts/next", lambda _: asyncio.sleep(0.3), client=bob, times=1)
     for response in await asyncio.gather(bob.sync(), bob.sync()):
         ok(response)
     assert bob.texts == ["hello"]

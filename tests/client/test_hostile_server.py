@@ -169,7 +169,7 @@ async def test_swapped_ciphertexts_and_rosters_open_nothing(world, pair):
         first, second = exchange.response["ciphertexts"]
         first["epoch_id"], second["epoch_id"] = second["epoch_id"], first["epoch_id"]
 
-    world.proxy.after("/ciphertexts/fetch", swap, times=1)
+    world.proxy.after("/ciphertexts/next", swap, times=1)
     await world.sync(bob)
     assert (bob.texts, bob.query("SELECT * FROM epochs")) == ([], [])
     await world.sync(alice, bob)

@@ -76,7 +76,7 @@ async def test_recovery_does_not_let_the_thief_back_in(world, theft, lost):
     ok(await victim.room_rekey(theft.room, ignore_unverified_devices=True))
     await theft.sync()
     if lost == "ciphertext":
-        world.proxy.after("/ciphertexts/fetch", lambda e: e.response.update(ciphertexts=[]), client=victim)
+        world.proxy.after("/ciphertexts/next", lambda e: e.response.update(ciphertexts=[]), client=victim)
     else:
         world.lose_mail(victim)
     ok(await bob.room_rekey(theft.room))

@@ -114,7 +114,9 @@ class Upkeep(Part):
         yield from self._for_users("answer to", self._incoming.waiting_users(), self._incoming.answer)
         self._missing.ask_newly_verified_devices()
         backlog = self._sync.backlog_since
-        if backlog is None or self._context.elapsed(backlog) >= limits.BACKLOG_GRACE:
+        is_mail_behind = backlog is not None and self._context.elapsed(backlog) < limits.BACKLOG_GRACE
+        # What we lack may be on its way. On a busy server, each member of a room would otherwise ask for the same key.
+        if not (is_mail_behind or self._sealed_keys.awaits_wraps):
             users = self._store.outgoing_requests.due_users(self._context.now())
             yield from self._for_users("key request to", users, self._outgoing.ask)
         if self._device_lists.due(self._store.shares.unreachable_user_ids()):

@@ -104,6 +104,9 @@ PEER_REQUEST_TIMEOUT = 20 * SECOND
 PATIENCE = FEDERATION_TIMEOUT + SECOND
 # How long a sync waits for what its events need. They are delivered late after that.
 READING_PATIENCE = 3 * SECOND
+# The same for wraps, which come from our own homeserver. If that is merely busy, the next sync would be no quicker, and
+# a late event would wait for a whole long poll.
+WRAP_PATIENCE = 11 * SECOND
 # How long a sync waits for upkeep, and one task of upkeep for the one before it.
 BRIEF_WAIT = SECOND
 # How long closing a client, or asking it to finish its upkeep, waits in all.

@@ -34,6 +34,7 @@ class SealedKeys(Part):
     _strangers: Strangers
     # How many keys have come without their PSK.
     _arrivals: int = 0
+    _fetching_since: int | None = None
 
     def receive_key(self, sender: Device, message: wire.RoomKey) -> None:
         session_id, now = sealed_session_id(message.sealed), self._context.now()
@@ -100,11 +101,24 @@ class SealedKeys(Part):
     def has_pending_wraps(self) -> bool:
         return self._module.is_present and self._state.mailbox_due
 
+    @property
+    def awaits_wraps(self) -> bool:
+        """Whether a fetch is under way, and not yet for so long that a module could hold up key requests with it."""
+        since = self._fetching_since
+        return since is not None and self._context.elapsed(since) < limits.PEER_REQUEST_TIMEOUT
+
     def fetch_pending_wraps(self) -> Flow[None]:
         """Take the wraps that the module holds for us. Each PSK is saved before its wrap is acknowledged."""
         return self._jobs.in_turn("pending wraps", self._fetch_pending_wraps())
 
     def _fetch_pending_wraps(self) -> Flow[None]:
+        self._fetching_since = self._context.now()
+        try:
+            yield from self._read_pages()
+        finally:
+            self._fetching_since = None
+
+    def _read_pages(self) -> Flow[None]:
         for _ in range(limits.WRAP_PAGES):
             arrivals, now = self._arrivals, self._context.now()
             page = yield from self._module.pending_wraps()

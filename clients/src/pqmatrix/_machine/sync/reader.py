@@ -106,7 +106,7 @@ class SyncReader(Part):
             yield from self._throttles.backing_off("look-up of policies", self._tracker.fetch_policies())
         if self._sealed_keys.has_pending_wraps:
             fetch = self._throttles.backing_off("fetch of wraps", self._sealed_keys.fetch_pending_wraps())
-            yield from self._jobs.wait([(yield from self._jobs.start(fetch, "wraps"))], limits.READING_PATIENCE)
+            yield from self._jobs.wait([(yield from self._jobs.start(fetch, "wraps"))], limits.WRAP_PATIENCE)
         look_ups = yield from self._labels.look_up_senders()
         if users:
             look_ups += yield from self._device_lists.look_up(users)
