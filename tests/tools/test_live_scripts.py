@@ -87,6 +87,7 @@ def test_the_ledger_counts_only_the_right_content_on_entitled_devices():
 )
 def test_the_limit_is_whatever_could_not_keep_up(server, generator, machine, median_ms, limit):
     assert limit_of(server, generator, machine, median_ms) == limit
+    assert limit_of(server, generator, machine, median_ms, fell_behind=True) == limit.replace("none", "server")
 
 
 def test_the_frozen_results_make_a_report(in_process, folder, capsys):

@@ -6,7 +6,7 @@ from functools import partial
 from ..results import CLASSICAL
 from . import actions
 from .conductor import Conductor, Script
-from .results import LiveArm, Stage
+from .results import LiveArm, Stage, is_behind
 from .scenario import RAMP_SECONDS, Scenario
 from .site import Site
 
@@ -75,6 +75,7 @@ def _ramp(conductor: Conductor, scenario: Scenario) -> list[Stage]:
     steps: list[Stage] = []
     for number, script in enumerate(scenario.ramp(), 1):
         steps.append(conductor.stage(f"ramp, step {number}", [Script(script, RAMP_SECONDS)], disk=False))
-        if steps[-1].limit != "none" or steps[-1].errors or steps[-1].seconds > 2 * RAMP_SECONDS:
+        # A high load alone does not end it: a large room's long polls all expire together, and fill one step.
+        if steps[-1].errors or is_behind(steps[-1].seconds, RAMP_SECONDS):
             break
     return steps

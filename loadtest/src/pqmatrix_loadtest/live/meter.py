@@ -8,7 +8,7 @@ from ..load.figures import percentiles
 from ..load.tally import Tally
 from .ledger import Ledger
 from .orders import Journal
-from .results import Limit, Stage
+from .results import Limit, Stage, is_behind
 from .scenario import DAY
 from .site import Usage
 
@@ -18,14 +18,16 @@ _SATURATED = 0.85
 _BEHIND_MS = 2000
 
 
-def limit_of(server: float | None, generator: float, machine: float | None, median_ms: float) -> Limit:
+def limit_of(
+    server: float | None, generator: float, machine: float | None, median_ms: float, *, fell_behind: bool = False
+) -> Limit:
     """The loads are shares of what each can use."""
     if max(server or 0, generator) >= _SATURATED:
         return "generator" if generator >= (server or 0) else "server"
     if (machine or 0) >= _SATURATED:
         return "machine"
-    # Where the server cannot be measured, a backlog that is not the generator's is its.
-    return "server" if server is None and median_ms > _BEHIND_MS else "none"
+    # A backlog that is not the generator's is the server's. Synapse can be waiting for its database, or unmeasured.
+    return "server" if fell_behind or (server is None and median_ms > _BEHIND_MS) else "none"
 
 
 class Meter:
@@ -62,6 +64,7 @@ class Meter:
         machine_load = None if machine is None else machine / seconds
         samples = ledger.latencies_ms(self.start)
         latency = percentiles(samples[False] + samples[True])
+        generator_load, fell_behind = max(generator) / seconds, is_behind(seconds, planned_seconds)
         return Stage(
             seconds=seconds,
             planned_seconds=planned_seconds,
@@ -85,9 +88,9 @@ class Meter:
             server_memory_bytes=self._server_memory or None,
             generator_memory_bytes=self._generator_memory,
             server_load=server_load,
-            generator_load=max(generator) / seconds,
+            generator_load=generator_load,
             machine_load=machine_load,
-            limit=limit_of(server_load, max(generator) / seconds, machine_load, latency.p50),
+            limit=limit_of(server_load, generator_load, machine_load, latency.p50, fell_behind=fell_behind),
             claims=tally.claims,
             last_resort_claims=tally.last_resort_claims,
             hoarded_keys=self._hoarded,

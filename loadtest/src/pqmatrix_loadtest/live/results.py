@@ -13,6 +13,11 @@ LARGE_ROOM = 100
 Limit = Literal["server", "generator", "machine", "none"]
 
 
+def is_behind(seconds: float, planned_seconds: float) -> bool:
+    """Whether a timed script took twice as long as it should."""
+    return 0 < 2 * planned_seconds < seconds
+
+
 class Stage(Struct, frozen=True, kw_only=True):
     """One stretch of time. A figure is None where the server did not let us measure it."""
 
@@ -74,7 +79,7 @@ class LiveArm(Struct, frozen=True, kw_only=True):
     steady: Stage
     #: By the names in BURSTS.
     bursts: dict[str, Stage]
-    #: Ever faster steps, up to the first that has a limit.
+    #: Ever faster steps, up to the first that fell behind.
     ramp: list[Stage]
 
 

@@ -49,12 +49,13 @@ def rate(stage: Stage) -> float:
 def limit(name: str, arm: LiveArm) -> str:
     if arm.steady.limit != "none":
         return f"In {name}, the steady state itself was at the limit of {_LIMITS[arm.steady.limit]}."
-    *kept_up, last = (arm.steady, *arm.ramp)
+    last = (arm.steady, *arm.ramp)[-1]
     if last.limit == "none":
-        return f"In {name}, neither the server nor the generator was the limit, at {_speed(last)}."
+        return f"In {name}, neither the server nor the generator was the limit, with messages at {_speed(last)}."
+    carried = _speed(last, last.planned_seconds / last.seconds)
     return (
-        f"In {name}, all kept up with {_speed(kept_up[-1])}. At {units.number(rate(last))} a second "
-        f"the limit was {_LIMITS[last.limit]}."
+        f"In {name}, {units.number(rate(last))} messages a second were offered, and {carried} got through. "
+        f"The limit was {_LIMITS[last.limit]}."
     )
 
 
@@ -75,5 +76,6 @@ def all_read(run: LiveResults) -> str:
     return f"All {sum(arm.decrypted for arm in run.arms.values()):,} deliveries were decrypted, and no request failed."
 
 
-def _speed(stage: Stage) -> str:
-    return f"{units.number(rate(stage))} messages a second ({units.number(stage.sent_per_user_day)} a user a day)"
+def _speed(stage: Stage, share: float = 1) -> str:
+    daily = units.number(share * stage.sent_per_user_day)
+    return f"{units.number(share * rate(stage))} a second ({daily} a user a day)"

@@ -75,6 +75,7 @@ def ramp(run: LiveResults) -> Table | None:
     for step in range(max(len(arm.ramp) for arm in run.arms.values())):
         stages = {name: arm.ramp[step] for name, arm in run.arms.items() if step < len(arm.ramp)}
         rows = [
+            row("Seconds until all were read", stages, lambda s: s.seconds, units.number, compare=False),
             row("Latency, 95th percentile", stages, lambda s: s.latency_ms.p95, units.milliseconds),
             row("Busiest Synapse process, of a core", stages, lambda s: s.server_load, units.percent, compare=False),
             row("Busiest generator, of a core", stages, lambda s: s.generator_load, units.percent, compare=False),
