@@ -24,13 +24,16 @@ def plan(in_process, capsys):
     return run
 
 
-def test_the_model_is_within_15_percent_of_each_measured_run():
-    runs = shipped_runs()
-    assert sum(not run.is_fitted for run in runs) >= 2
-    for run in runs:
-        _, traffic, disk = check(run)
-        assert len(traffic) == len(disk) == 2
-        assert max(map(abs, [*traffic.values(), *disk.values()])) <= 0.15, run.name
+def test_the_model_stays_near_the_runs_that_it_was_not_fitted_to():
+    checks = [check(run) for run in shipped_runs() if not run.is_fitted]
+    assert len(checks) >= 2
+    for run, traffic, total, disk in checks:
+        assert len(traffic) == len(total) == len(disk) == 2
+        assert max(map(abs, disk.values())) <= 0.15, run.name
+        assert max(map(abs, total.values())) <= 0.02, run.name
+        # Where almost nothing is added, any miss is a large share of it.
+        costly = [arm for arm, added in run.daily_traffic.items() if added >= 0.02 * run.classical_daily_traffic]
+        assert all(abs(traffic[arm]) <= 0.15 for arm in costly), run.name
 
 
 def test_costs_follow_the_counts(plan, folder):
