@@ -44,9 +44,8 @@ def test_costs_follow_the_counts(plan, folder):
     assert (usual["rooms"], round(usual["messages_per_day"])) == (1300, 38_000)
     stock, base = usual["arms"]["pq-stock"], usual["arms"]["pq-module"]
     assert 0 < base["added_db_bytes_for_keys"] < stock["added_db_bytes_for_keys"]
-    assert module(*COUNTS, "--devices=3200")["added_db_bytes_for_keys"] == pytest.approx(
-        2 * base["added_db_bytes_for_keys"], 1e-6
-    )
+    # Twice the devices make more first contacts each, so their pools are larger too.
+    assert 2 < module(*COUNTS, "--devices=3200")["added_db_bytes_for_keys"] / base["added_db_bytes_for_keys"] < 3
     silent = module(*COUNTS, "--messages=0")
     assert silent["added_wire_bytes_per_day"] == silent["added_wire_bytes_per_day_by_cause"]["prekeys"] > 0
     assert silent["added_db_bytes_per_day"] == 0
