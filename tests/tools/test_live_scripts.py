@@ -3,11 +3,13 @@
 import json
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import msgspec
 import pytest
 
 from pqmatrix_loadtest.live import actions
+from pqmatrix_loadtest.live.arm import play_arm
 from pqmatrix_loadtest.live.ledger import Ledger
 from pqmatrix_loadtest.live.meter import limit_of
 from pqmatrix_loadtest.live.orders import Journal, Read, Sent
@@ -61,6 +63,16 @@ def test_a_thousand_devices_have_a_long_tail_of_rooms_and_come_and_go():
     assert any(message.room == 0 for message in said(script))
 
 
+def test_upgraded_devices_settle_before_the_steady_state_is_measured():
+    planned, conductor = scenario(20), Mock()
+    conductor.stage.return_value = read_any_results(SAMPLE).arms["pq-module"].steady
+    play_arm("pq-module", conductor, planned, Mock(), ["upgrade"], ramps=False)
+    played = [call.args for call in conductor.method_calls if call.args]
+    names = [name for name, _ in played]
+    assert names.index("upgrade") < names.index("settling") < names.index("steady state")
+    assert dict(played)["settling"].actions == [actions.Settle(0, device) for device in planned.society.first_devices]
+
+
 def test_the_ledger_counts_only_the_right_content_on_entitled_devices():
     users = ["@a", "@a", "@b", "@c", "@d", "@e", "@f", "@new"]
     script = [actions.Leave(0, 4, 7), actions.LogOut(0, 5), actions.GoOffline(0, 3)]
@@ -93,7 +105,8 @@ def test_the_limit_is_whatever_could_not_keep_up(server, generator, machine, med
 def test_the_frozen_results_make_a_report(in_process, folder, capsys):
     in_process("report", str(SAMPLE), "--out=live.html")
     page = (folder / "live.html").read_text()
-    assert "Devices online at once" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert "Devices online at once" in text and "One-time keys hoarded" in text
     assert all(text in page for text in ("A hoarder drains", "pqmatrix_one_time_keys", "messages a second", "<svg"))
     assert "<script" not in page and 'role="alert"' not in page
     with pytest.raises(SystemExit, match="a report of their own"):

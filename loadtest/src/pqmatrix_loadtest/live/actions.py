@@ -40,6 +40,10 @@ class Upgrade(_Action, frozen=True):
     """Hand a classical client's identity to pqmatrix."""
 
 
+class Settle(_Action, frozen=True):
+    """Skip the minutes after an upgrade in which a client checks each room before it sends."""
+
+
 class GoOnline(_Action, frozen=True):
     pass
 
@@ -72,4 +76,4 @@ class Hoard(_Action, frozen=True):
 
 
 _SettingUp = MakeRoom | FetchRooms | Publish | FirstSync
-Action = _SettingUp | Join | Leave | Upgrade | GoOnline | GoOffline | LogIn | LogOut | Say | Hoard
+Action = _SettingUp | Join | Leave | Upgrade | Settle | GoOnline | GoOffline | LogIn | LogOut | Say | Hoard

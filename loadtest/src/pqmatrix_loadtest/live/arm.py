@@ -34,6 +34,7 @@ def play_arm(
     if "upgrade" in bursts:
         conductor.prepare("going online", online)
         measured["upgrade"] = conductor.stage("upgrade", [*map(Script, scenario.upgrade(is_classical=is_classical))])
+        conductor.prepare("settling", Script([actions.Settle(0, device) for device in devices], parallel=_PARALLEL))
     earlier = partial(conductor.prepare, "earlier messages", Script(scenario.warm_up, parallel=_PARALLEL))
     warm_up = conductor.stage("going online", [online], before=earlier, disk=False)
     largest = conductor.largest_room_devices()

@@ -1,5 +1,6 @@
 """The devices of one locust worker, and the orders that it carries out for the master."""
 
+import gc
 import logging
 import time
 from collections import Counter
@@ -51,6 +52,8 @@ class Crowd:
         for device in self._devices.values():
             device.client.close()
         self._devices, self._pending, self._network.journal = {}, 0, Journal()
+        # The next arm must not pay for collecting this one's clients.
+        gc.collect()
 
     def _open(self, order: Open) -> None:
         self.close()
@@ -95,6 +98,8 @@ class Crowd:
                 device.sync_first(self._first_rooms[device.user_id])
             case actions.Upgrade():
                 device.upgrade()
+            case actions.Settle():
+                device.settle()
             case actions.GoOnline():
                 device.go_online()
             case actions.GoOffline():

@@ -13,7 +13,7 @@ import gevent.pool
 import msgspec
 
 from pqmatrix import Settings
-from pqmatrix._machine import MODULE_PREFIX, Request, RequestFailed, Response, client_path
+from pqmatrix._machine import MODULE_PREFIX, Request, RequestFailed, Response, client_path, limits
 from pqmatrix._machine.base import wire
 
 from ..driving import Json, rooms_of
@@ -48,6 +48,7 @@ class LiveDevice(Device):
         self._sending, self._switching = gevent.lock.Semaphore(), gevent.lock.Semaphore()
         self._polling: gevent.Greenlet | None = None
         self._is_waiting = self._is_leaving = False
+        self._skipped_seconds = 0.0
 
     def publish(self, *, is_classical: bool) -> None:
         if not is_classical:
@@ -59,10 +60,19 @@ class LiveDevice(Device):
         self.go_offline()
         old = self.client
         assert isinstance(old, Classical)
-        self.client = PostQuantum(self._seat.account, time.time, self._settings, old.legacy(self._since))
+        self.client = PostQuantum(self._seat.account, self._clock, self._settings, old.legacy(self._since))
         old.close()
         self.upkeep()
         self.go_online()
+
+    def settle(self) -> None:
+        self._skipped_seconds = limits.SYNC_CACHE_LIFETIME / limits.SECOND
+        # The client takes note of the time at its next sync.
+        self.go_offline()
+        self.go_online()
+
+    def _clock(self) -> float:
+        return time.time() + self._skipped_seconds
 
     def fetch_rooms(self) -> bytes:
         return msgspec.json.encode(self._sync_once({"room": {"timeline": {"limit": 1}}}).get("rooms", {}))

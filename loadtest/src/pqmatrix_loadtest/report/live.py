@@ -46,5 +46,5 @@ def live_summary(run: LiveResults) -> str:
     before = [f"Measured: {live_findings.scope(run)}.", *live_findings.headlines(run)]
     after = [live_findings.limit(name, arm) for name, arm in run.arms.items()]
     after += live_findings.failures(run) or [live_findings.all_read(run)]
-    shown = (live_tables.overview(run), live_tables.errors(run))
+    shown = (live_tables.overview(run), live_tables.bursts(run), live_tables.errors(run))
     return "\n\n".join([wrap(before), *(grid(table) for table in shown if table), wrap(after)])
