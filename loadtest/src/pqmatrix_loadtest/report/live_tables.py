@@ -65,7 +65,7 @@ def resources(run: LiveResults) -> Table:
         row("Busiest Synapse process, of a core", steady, lambda s: s.server_load, units.percent),
         row("Busiest generator, of a core", steady, lambda s: s.generator_load, units.percent),
         row("The machine, of all cores", steady, lambda s: s.machine_load, units.percent),
-        # A worker plays every arm, and keeps some of the memory that earlier ones used.
+        # A worker plays every arm, and may keep some of the memory that earlier ones used.
         row("Generators' memory", steady, lambda s: s.generator_memory_bytes, compare=False),
     ]
     return Table(list(steady), [("The work", work), ("What it used", used)])

@@ -36,6 +36,15 @@ _TRIGGERS = "".join(
 )
 
 
+class _Revision:
+    """SQLite calls `advance`. The collector cannot see that reference, so it must not lead back to the connection."""
+
+    number = 0
+
+    def advance(self) -> None:
+        self.number += 1
+
+
 class Database:
     def __init__(self, path: Path | None) -> None:
         """Without a path, the store lives in memory."""
@@ -43,11 +52,12 @@ class Database:
         self._lock = filelock.FileLock(f"{path}.lock", blocking=False, mode=0o600, thread_local=False)
         self._connection: sqlite3.Connection | None = None
         self._needs_scrub = False
-        # Advances whenever a watched table may have changed. Triggers do that, so no writer can forget to.
-        self.revision = 0
+        self._revision = _Revision()
 
-    def _note_change(self) -> None:
-        self.revision += 1
+    @property
+    def revision(self) -> int:
+        """Advances whenever a watched table may have changed. Triggers do that, so no writer can forget to."""
+        return self._revision.number
 
     @property
     def connection(self) -> sqlite3.Connection:
@@ -81,7 +91,7 @@ class Database:
             for step in range(version + 1, VERSION + 1):
                 script = (files(__package__) / f"schema_{step}.sql").read_text("utf-8")
                 connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {step}; COMMIT")
-            connection.create_function("note_change", 0, self._note_change)
+            connection.create_function("note_change", 0, self._revision.advance)
             connection.executescript(_TRIGGERS)
         except filelock.Timeout:
             raise StoreError(f"{self.path} is in use by another client; two would corrupt its ratchets") from None
@@ -98,7 +108,7 @@ class Database:
             self._connection.close()
             self._connection = None
             self._lock.release()
-            self._note_change()  # Another process may use the store now.
+            self._revision.advance()  # Another process may use the store now.
 
     @contextmanager
     def transaction(self, *, durable: bool = True) -> Iterator[None]:
@@ -115,7 +125,7 @@ class Database:
             yield
             self._execute("RELEASE step")
         except BaseException:
-            self._note_change()
+            self._revision.advance()
             # SQLite has rolled everything back by itself after some errors, such as a full disk.
             if outermost and connection.in_transaction:
                 self._execute("ROLLBACK")
