@@ -4,7 +4,7 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import gevent
 
@@ -12,12 +12,14 @@ from ..load.workload import LoadError, Workload
 from ..results import PQ_MODULE
 from . import actions
 from .actions import Action
-from .generators import Generators
 from .ledger import Ledger
 from .meter import Meter
 from .orders import Collect, Journal, Open, Order, Play, Room
 from .results import Stage
 from .site import Site
+
+if TYPE_CHECKING:  # Importing locust patches the standard library.
+    from .generators import Generators
 
 _TICK_SECONDS = 0.25
 # A script is over once nothing has happened for this long, and every message has been read.
@@ -38,7 +40,7 @@ class Script(NamedTuple):
 
 class Conductor:
     def __init__(
-        self, generators: Generators, site: Site, workload: Workload, show: Callable[[str, float], None]
+        self, generators: "Generators", site: Site, workload: Workload, show: Callable[[str, float], None]
     ) -> None:
         """`show` takes a script's name, and the share of it that is done."""
         self._generators, self._site, self._workload, self._show = generators, site, workload, show

@@ -13,11 +13,14 @@ def write_live_report(run: LiveResults, path: Path) -> None:
 
     arms = list(run.arms)
     wire = {"Steady state: traffic": breakdown.ranked({n: a.steady.wire_bytes_by_purpose for n, a in run.arms.items()})}
+    # With the upgrade burst, set-up publishes only classical keys.
+    keys = [arm.bursts.get("upgrade", arm.set_up).db_bytes_by_table for arm in run.arms.values()]
+    upgrades = any("upgrade" in arm.bursts for arm in run.arms.values())
     disk = {
         title: breakdown.largest_tables({name: grown or {} for name, grown in zip(arms, growth, strict=True)})
         for title, growth in (
             ("Steady state: growth", [arm.steady.db_bytes_by_table for arm in run.arms.values()]),
-            ("Publishing keys: growth", [arm.set_up.db_bytes_by_table for arm in run.arms.values()]),
+            ("Upgrading: growth" if upgrades else "Publishing keys: growth", keys),
         )
         if any(growth)
     }
